@@ -1,0 +1,36 @@
+"""The values of a label image."""
+
+from enum import IntEnum, IntFlag
+
+
+class Label(IntEnum):
+    BACKGROUND = 0  # glass and lumens; in a training mask, unlabelled
+    STROMA = 1
+    BENIGN = 2
+    CANCER = 3
+    CALCULUS = 4
+
+
+TISSUE_CLASSES = (Label.STROMA, Label.BENIGN, Label.CANCER)
+
+# From the Okabe-Ito palette, which color-blind readers can tell apart.
+COLORS = {
+    Label.BACKGROUND: (255, 255, 255),
+    Label.STROMA: (240, 228, 66),
+    Label.BENIGN: (0, 114, 178),
+    Label.CANCER: (213, 94, 0),
+    Label.CALCULUS: (0, 158, 115),
+}
+
+
+class Truth(IntFlag):
+    """What training data says that a pixel may be. Zero is unlabelled."""
+
+    STROMA = 1
+    BENIGN = 2
+    CANCER = 4
+    NOT_CANCER = STROMA | BENIGN
+    TUMOR_REGION = STROMA | CANCER
+
+
+EXACT_TRUTHS = {Label.STROMA: Truth.STROMA, Label.BENIGN: Truth.BENIGN, Label.CANCER: Truth.CANCER}
