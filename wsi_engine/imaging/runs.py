@@ -1,0 +1,155 @@
+"""Masks as runs: rows of (y, start, stop), sorted by y and start.
+
+Runs take memory in proportion to a mask's outline, so one array can hold a whole slide's tissue.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.jit import kernel
+
+
+def find_runs(mask: np.ndarray, left: int = 0, top: int = 0) -> np.ndarray:
+    """The runs of a boolean mask whose corner lies at (left, top)."""
+    height, width = mask.shape
+    edges = np.empty((height, width + 1), bool)
+    edges[:, 0], edges[:, -1] = mask[:, 0], mask[:, -1]
+    np.not_equal(mask[:, 1:], mask[:, :-1], out=edges[:, 1:-1])
+    return _pair_edges(np.flatnonzero(edges), width + 1, left, top)
+
+
+@kernel
+def _pair_edges(edges: np.ndarray, row_length: int, left: int, top: int) -> np.ndarray:
+    runs = np.empty((len(edges) // 2, 3), np.int32)
+    row = 0
+    for index in range(len(runs)):
+        while edges[2 * index] >= (row + 1) * row_length:
+            row += 1
+        runs[index, 0] = row + top
+        runs[index, 1] = edges[2 * index] - row * row_length + left
+        runs[index, 2] = edges[2 * index + 1] - row * row_length + left
+    return runs
+
+
+def positions(runs: np.ndarray) -> np.ndarray:
+    """One number for each run's start, which grows in reading order."""
+    return (runs[:, 0].astype(np.int64) << 32) + runs[:, 1]
+
+
+def lengths(runs: np.ndarray) -> np.ndarray:
+    return runs[:, 2] - runs[:, 1]
+
+
+def unite(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The union of masks that do not overlap."""
+    runs = np.concatenate([np.empty((0, 3), np.int32), *parts])
+    runs = runs[np.argsort(positions(runs), kind="stable")]
+    starts = np.ones(len(runs), bool)
+    starts[1:] = (runs[1:, 0] != runs[:-1, 0]) | (runs[1:, 1] != runs[:-1, 2])
+    return np.column_stack([runs[starts, :2], runs[np.roll(starts, -1), 2]])
+
+
+def crop(runs: np.ndarray, box: Box) -> np.ndarray:
+    first, last = np.searchsorted(runs[:, 0], np.array([box.top, box.bottom], np.int32))
+    cropped = runs[first:last].copy()
+    np.clip(cropped[:, 1:], box.left, box.right, out=cropped[:, 1:])
+    return cropped[lengths(cropped) > 0]
+
+
+def bounds(runs: np.ndarray) -> Box:
+    if not len(runs):
+        return Box(0, 0, 0, 0)
+    return Box(int(runs[:, 1].min()), int(runs[0, 0]), int(runs[:, 2].max()), int(runs[-1, 0]) + 1)
+
+
+def invert(runs: np.ndarray, box: Box) -> np.ndarray:
+    """The runs of everything in the box that the mask leaves out."""
+    return _gaps(crop(runs, box), *box)
+
+
+@kernel
+def _gaps(runs: np.ndarray, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+    gaps = np.empty((len(runs) + bottom - top, 3), np.int32)
+    count = index = 0
+    for y in range(top, bottom):
+        x = left
+        while x < right:
+            in_row = index < len(runs) and runs[index, 0] == y
+            stop = runs[index, 1] if in_row else right
+            if stop > x:
+                gaps[count, 0], gaps[count, 1], gaps[count, 2] = y, x, stop
+                count += 1
+            x = runs[index, 2] if in_row else right
+            index += in_row
+    return gaps[:count]
+
+
+@kernel
+def components(runs: np.ndarray, diagonal: bool) -> np.ndarray:
+    """For each run, the index of the first run of its connected component."""
+    parent = np.arange(len(runs))
+    above = 0
+    for index in range(len(runs)):
+        y, start, stop = runs[index, 0], runs[index, 1] - diagonal, runs[index, 2] + diagonal
+        while runs[above, 0] < y - 1 or (runs[above, 0] == y - 1 and runs[above, 2] <= start):
+            above += 1
+        other = above
+        while runs[other, 0] == y - 1 and runs[other, 1] < stop:
+            one, two = _root(parent, index), _root(parent, other)
+            parent[max(one, two)] = min(one, two)
+            other += 1
+    for index in range(len(runs)):
+        parent[index] = parent[parent[index]]
+    return parent
+
+
+@kernel
+def _root(parent: np.ndarray, index: int) -> int:
+    while parent[index] != index:
+        parent[index] = parent[parent[index]]
+        index = parent[index]
+    return index
+
+
+def component_totals(component: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each run, the sum of a value over the runs of its component."""
+    return np.bincount(component, values)[component]
+
+
+def drop_small(runs: np.ndarray, smallest_area: float) -> np.ndarray:
+    """Keep the 8-connected components of at least this many pixels."""
+    return runs[component_totals(components(runs, True), lengths(runs)) >= smallest_area]
+
+
+@kernel
+def fill(image: np.ndarray, runs: np.ndarray, value: object, left: int, top: int, scale: int) -> None:
+    """Paint runs, enlarged `scale` times, into an image whose corner lies at (left, top)."""
+    height, width = image.shape
+    for index in range(len(runs)):
+        y = runs[index, 0] * scale - top
+        start = min(max(runs[index, 1] * scale - left, 0), width)
+        stop = min(max(runs[index, 2] * scale - left, 0), width)
+        for row in range(max(y, 0), min(y + scale, height)):
+            image[row, start:stop] = value
+
+
+def to_mask(runs: np.ndarray, box: Box) -> np.ndarray:
+    mask = np.zeros(box.shape, bool)
+    fill(mask, runs, True, box.left, box.top, 1)
+    return mask
+
+
+def contains(runs: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Whether each row of (x, y) lies in the mask."""
+    if not len(runs):
+        return np.zeros(len(points), bool)
+    x, y = points.astype(np.int64).T
+    row, start, stop = runs[np.searchsorted(positions(runs), (y << 32) + x, side="right") - 1].T
+    return (row == y) & (start <= x) & (x < stop)
+
+
+def coarsen(runs: np.ndarray, size: int, cells: Box) -> np.ndarray:
+    """Which of these square cells the mask touches."""
+    return to_mask((runs + np.array([0, 0, size - 1], np.int32)) // size, cells)
