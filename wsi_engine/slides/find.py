@@ -1,0 +1,114 @@
+"""From the paths that a user names to slides and their cases."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import openslide
+
+from wsi_engine.errors import InputError
+
+SLIDE_SUFFIXES = frozenset(
+    [
+        ".scn",
+        ".svs",
+        ".tif",
+        ".tiff",
+        ".ndpi",
+        ".vms",
+        ".vmu",
+        ".mrxs",
+        ".bif",
+        ".svslide",
+        ".czi",
+        ".dcm",
+        ".avs",
+    ]
+)
+
+
+class SlideFile(NamedTuple):
+    case: str
+    path: Path  # absolute
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+
+def find_slides(inputs: Iterable[Path]) -> list[SlideFile]:
+    """Every slide once. Slides that share a folder are a case, named by the folder's path below its input."""
+    found: dict[object, SlideFile] = {}
+    for given in inputs:
+        root = Path(os.path.abspath(given))  # noqa: PTH100 (a link keeps its own name)
+        if root.is_dir():
+            slides = [SlideFile(_case_name(path.parent, root), path) for path in slides_below(root)]
+            if not slides:
+                suffixes = ", ".join(sorted(SLIDE_SUFFIXES))
+                raise InputError(f"{given} holds no slides. Name a folder with files that end in {suffixes}.")
+        elif root.exists():
+            slides = [SlideFile(_case_name(root.parent, root.parent), root)]
+        else:
+            raise InputError(f"{given} does not exist. Name a slide, or a folder of slides.")
+        for slide in slides:
+            found.setdefault(_identity(slide.path), slide)
+    if not found:
+        raise InputError("No input was given. Name a slide, or a folder of slides.")
+    _refuse_mixed_cases(found.values())
+    return sorted(found.values())
+
+
+def slides_below(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be listed ({error.strerror}). Check that you may read it.")
+
+    visited = set()
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        visited.add(Path(folder).resolve())
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not name.startswith(".") and not name.endswith(".zarr") and Path(folder, name).resolve() not in visited
+        )
+        for name in sorted(names):
+            if not name.startswith(".") and Path(name).suffix.lower() in SLIDE_SUFFIXES:
+                yield Path(folder, name)
+
+
+def fingerprint(path: Path) -> str:
+    """Recognizes a file under another name, from its size and 16 samples of its bytes."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for part in range(16):
+            file.seek(max(size - 65536, 0) * part // 15)
+            digest.update(file.read(65536))
+    return digest.hexdigest()[:16]
+
+
+def _case_name(folder: Path, root: Path) -> str:
+    return (root.name or "root") if folder == root else folder.relative_to(root).as_posix()
+
+
+def _identity(path: Path) -> object:
+    """Links to one file are one slide, and so are the files of one DICOM series."""
+    if path.suffix.lower() == ".dcm":
+        try:
+            with openslide.OpenSlide(path) as handle:
+                return handle.properties["dicom.SeriesInstanceUID"]
+        except openslide.OpenSlideError:
+            pass  # the run reports it as a failed slide
+    return path.resolve()
+
+
+def _refuse_mixed_cases(slides: Iterable[SlideFile]) -> None:
+    folders: dict[str, Path] = {}
+    for slide in slides:
+        folder = folders.setdefault(slide.case, slide.path.parent)
+        if folder != slide.path.parent:
+            raise InputError(
+                f"{folder} and {slide.path.parent} would both be the case '{slide.case}'. "
+                "Name a folder above both as the input, or rename one."
+            )
