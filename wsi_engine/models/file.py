@@ -1,0 +1,125 @@
+"""The model file: a zip of JSON and arrays. It is data, and loading it never runs code from it."""
+
+import hashlib
+import io
+import zipfile
+import zlib
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, JsonValue
+
+from wsi_engine.errors import ModelError
+from wsi_engine.files import replacing
+from wsi_engine.models.texture import TextureModel
+
+FORMAT_VERSION = 1
+SUFFIX = ".wsimodel"
+BUNDLED = Path(__file__).parent / "bundled"
+DEFAULT_MODEL = "texture"
+LARGEST_MODEL_BYTES = 500 * 2**20  # unpacked
+
+AnyModel = TextureModel
+KINDS: dict[str, type[AnyModel]] = {TextureModel.kind: TextureModel}
+
+
+class Provenance(BaseModel):
+    """Where a model came from. Training data is known by hashes, because file names can identify patients."""
+
+    version: str
+    training_data: list[str]
+    figures: dict[str, float] = {}
+
+
+class _Format(BaseModel):
+    format: Literal["wsi-engine model"]
+    format_version: int
+
+
+class _Header(_Format):
+    kind: str
+    settings: dict[str, JsonValue]
+    provenance: Provenance
+
+
+class StoredModel(NamedTuple):
+    model: AnyModel
+    provenance: Provenance
+    hash: str
+
+
+def save_model(path: Path, model: AnyModel, provenance: Provenance) -> None:
+    """The same model gives the same bytes."""
+    header = _Header(
+        format="wsi-engine model",
+        format_version=FORMAT_VERSION,
+        kind=model.kind,
+        settings=model.settings.model_dump(mode="json"),
+        provenance=provenance,
+    )
+    members = {"model.json": header.model_dump_json(indent=2).encode()}
+    for name, array in model.arrays.items():
+        buffer = io.BytesIO()
+        np.save(buffer, array, allow_pickle=False)
+        members[f"{name}.npy"] = buffer.getvalue()
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+
+
+def require_replaceable(path: Path) -> None:
+    """Training may replace an older model, and nothing else."""
+    if path.exists() and not (zipfile.is_zipfile(path) and zipfile.Path(path, "model.json").exists()):
+        raise ModelError(f"{path} exists and is not a model. Give --out a new file name, such as lab{SUFFIX}.")
+
+
+def bundled_names() -> list[str]:
+    return sorted(path.stem for path in BUNDLED.glob(f"*{SUFFIX}"))
+
+
+def load_model(name_or_path: str | Path | None = None) -> StoredModel:
+    """A bundled model by name, or a model file."""
+    name_or_path = name_or_path or DEFAULT_MODEL
+    path = BUNDLED / f"{name_or_path}{SUFFIX}" if name_or_path in bundled_names() else Path(name_or_path)
+    if not path.is_file():
+        raise ModelError(
+            f"{path} is neither a file nor a bundled model. Name a model file, or {' or '.join(bundled_names())}."
+        )
+    return _load(path.absolute(), path.stat().st_mtime_ns, path.stat().st_size)
+
+
+@lru_cache(maxsize=4)
+def _load(path: Path, _modified: int, size: int) -> StoredModel:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if max(size, sum(member.file_size for member in archive.infolist())) > LARGEST_MODEL_BYTES:
+                raise ValueError(f"it unpacks to more than {LARGEST_MODEL_BYTES // 2**20} MB")
+            text = archive.read("model.json")
+            if _Format.model_validate_json(text).format_version > FORMAT_VERSION:
+                raise ModelError(f"{path} was written by a newer wsi-engine. Upgrade wsi-engine to use it.")
+            header = _Header.model_validate_json(text)
+            if header.kind not in KINDS:
+                raise ModelError(f"{path} holds a '{header.kind}' model, which needs a newer wsi-engine. Upgrade it.")
+            arrays = {
+                name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+                for name in archive.namelist()
+                if name.endswith(".npy")
+            }
+        model = KINDS[header.kind].from_parts(header.settings, arrays)
+        return StoredModel(model, header.provenance, hashlib.sha256(path.read_bytes()).hexdigest()[:16])
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        OSError,
+        EOFError,
+        KeyError,
+        ValueError,
+        RuntimeError,
+        MemoryError,
+    ) as error:
+        cause = str(error).splitlines()[0] if str(error) else type(error).__name__
+        raise ModelError(
+            f"{path} is damaged, or is not a wsi-engine model ({cause}). Copy it again, or train a new one."
+        ) from error
