@@ -1,0 +1,1 @@
+"""Polygons and the files that hold them."""

@@ -1,0 +1,59 @@
+"""Writing GeoJSON that QuPath 0.4 and later imports."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+import shapely
+
+from wsi_engine.files import replacing
+from wsi_engine.labels import COLORS, Label
+
+FORMAT_VERSION = 1
+PREDICTED_LABEL = "Predicted label"  # a measurement, which outlives a change of class in QuPath
+
+
+class ObjectClass(NamedTuple):
+    name: str
+    color: tuple[int, int, int]  # QuPath drops the whole file over a class without one
+    label: Label | None = None  # glands are detections, which QuPath handles by the million
+
+
+TISSUE = ObjectClass("Tissue", (90, 90, 90))
+TUMOR = ObjectClass("Tumor", (200, 0, 0))
+CANCER_GLAND = ObjectClass("Cancer gland", COLORS[Label.CANCER], Label.CANCER)
+BENIGN_GLAND = ObjectClass("Benign gland", COLORS[Label.BENIGN], Label.BENIGN)
+
+
+def encode_features(polygons: np.ndarray, kind: ObjectClass, pixel_um2: float) -> bytes:
+    """Features for valid polygons with whole coordinates, separated by commas."""
+    if not len(polygons):
+        return b""
+    _, points, (ring_starts, polygon_starts) = shapely.to_ragged_array(polygons)
+    points = points.astype(np.int32)
+    rings = [points[start:stop] for start, stop in pairwise(ring_starts.tolist())]
+    areas = np.round(shapely.area(polygons) * pixel_um2, 1).tolist()
+    predicted = {PREDICTED_LABEL: kind.label} if kind.label else {}
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": rings[start:stop]},
+            "properties": {
+                "objectType": "detection" if kind.label else "annotation",
+                "classification": {"name": kind.name, "color": kind.color},
+                "measurements": {"Area µm^2": area, **predicted},
+            },
+        }
+        for (start, stop), area in zip(pairwise(polygon_starts.tolist()), areas, strict=True)
+    ]
+    return orjson.dumps(features, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+
+
+def write_features(path: Path, encoded: Iterable[bytes]) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.write(b'{"type":"FeatureCollection","wsi_engine_format":%d,"features":[' % FORMAT_VERSION)
+        file.write(b",\n".join(filter(None, encoded)))
+        file.write(b"]}\n")
