@@ -1,0 +1,153 @@
+import shutil
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import wsi_engine
+from tests.support import check_for_qupath, rows, shared
+from wsi_engine.imaging.boxes import Box
+from wsi_engine.slides.scn_writer import GLASS, Scan, paved_scan, write_scn
+
+
+@pytest.fixture
+def slides(tissue, tmp_path):
+    write_scn(tmp_path / "slides/p1/large.scn", [Scan.of_image(tissue, 5, 5)])
+    write_scn(tmp_path / "slides/p1/small.scn", [Scan.of_image(tissue[500:1000, 550:1000], 5, 5)])
+    write_scn(tmp_path / "slides/p2/small.scn", [Scan.of_image(tissue[500:1000, 1200:], 5, 5)])
+    return tmp_path / "slides"
+
+
+@pytest.fixture
+def run(client, model, tmp_path):
+    return lambda inputs, **options: wsi_engine.run(
+        inputs, tmp_path / "out", **{"model": model, "client": client} | options
+    )
+
+
+def test_a_case_is_summed_tumor_over_summed_tissue(run, slides):
+    results = run(slides)
+    large, small, _ = rows(results.folder / "slides.csv")
+    case = rows(results.folder / "cases.csv")[0]
+    tumor, tissue = (float(large[column]) + float(small[column]) for column in ("tumor_mm2", "tissue_mm2"))
+    assert (case["case"], case["status"], case["slides"]) == ("p1", "complete", "2")
+    assert float(case["tumor_percent"]) == pytest.approx(100 * tumor / tissue, abs=1e-3)
+    assert float(small["tumor_percent"]) > 3 * float(case["tumor_percent"]) > 0
+    assert f"{float(case['tumor_percent']):.1f}% tumor" in (results.folder / case["report"]).read_text("utf-8")
+    assert not (results.folder / large["zarr"] / "descriptors").exists()
+
+
+def damage_a_tile(path):
+    with tifffile.TiffFile(path) as tiff:
+        offset = tiff.pages[1].dataoffsets[1] + tiff.pages[1].databytecounts[1] // 2
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(b"\xff\xd9" * 50)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.write_bytes(b""), "is empty"),
+        (lambda path: path.write_text("notes"), "not a slide"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-500]), "Copy it again"),
+        (lambda path: path.write_bytes(path.read_bytes()[:200_000]), "Copy it again"),
+        (damage_a_tile, "cannot be read"),
+        (lambda path: path.unlink() or path.symlink_to("absent"), "cannot be opened"),
+        (lambda path: write_scn(path, [Scan.of_image(np.full((600, 600, 3), 9, np.uint8), 5, 5)]), "H&E"),
+        (
+            lambda path: write_scn(path, [Scan.of_image(np.full((600, 600, 3), 240, np.uint8), 5, 5)], mpp=40),
+            "--mpp",
+        ),
+    ],
+)
+def test_a_bad_slide_fails_with_its_cause_and_the_others_finish(run, slides, damage, cause):
+    damage(slides / "p1/large.scn")
+    results = run(slides)
+    assert [slide.status for slide in results.slides] == ["failed", "ok", "ok"]
+    assert "large.scn" in results.failed[0].message
+    assert cause in results.failed[0].message
+    broken, whole = rows(results.folder / "cases.csv")
+    assert (broken["status"], broken["tumor_percent"], whole["status"]) == ("incomplete", "", "complete")
+
+
+def test_a_blank_slide_is_measured_and_has_no_percentage(run, tmp_path):
+    write_scn(tmp_path / "blank.scn", [Scan.of_image(np.full((700, 900, 3), GLASS, np.uint8), 5, 5)])
+    results = run(tmp_path / "blank.scn")
+    row = rows(results.folder / "slides.csv")[0]
+    assert (row["status"], float(row["tissue_mm2"]), row["tumor_percent"], row["flags"]) == (
+        "ok",
+        0,
+        "",
+        "no-tissue",
+    )
+    assert check_for_qupath(results.folder / row["geojson"]) == 0
+
+
+def test_mpp_never_rescales_a_slide_that_knows_its_size(run, slides):
+    own, given = run(slides / "p2").slides[0], run(slides / "p2", mpp=0.25).slides[0]
+    assert (given.areas, given.flags) == (own.areas, ["own-mpp"])
+
+
+def test_later_runs_keep_earlier_slides_and_never_mix_settings(run, slides, tmp_path):
+    run(slides / "p1")
+    (tmp_path / "out/cases/p1/notes.txt").write_text("mine")
+    assert [case.status for case in run(slides / "p2").cases] == ["complete", "complete"]
+    mixed = run(slides / "p1/small.scn", merge_distance_um=50).cases[0]
+    assert (mixed.status, mixed.tumor_percent) == ("incomplete", None)
+    assert (tmp_path / "out/cases/p1/notes.txt").read_text() == "mine"
+
+
+def test_a_renamed_slide_counts_once_and_a_removed_failure_is_forgotten(run, slides):
+    (slides / "p2/bad.scn").touch()
+    run(slides / "p2")
+    (slides / "p2/bad.scn").unlink()
+    (slides / "p2/small.scn").rename(slides / "p2/renamed.scn")
+    assert [slide.slide for slide in run(slides / "p2").slides] == ["renamed.scn"]
+
+
+def test_another_folder_of_the_same_name_is_not_pooled(run, slides, tmp_path):
+    run(slides / "p2")
+    with pytest.raises(wsi_engine.InputError, match="already holds the case 'p2'"):
+        run(shutil.copytree(slides / "p1", tmp_path / "other/p2"))
+
+
+def test_a_strangers_table_is_not_overwritten(run, slides, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/cases.csv").write_text("mine")
+    with pytest.raises(wsi_engine.InputError, match="would be overwritten"):
+        run(slides)
+    assert (tmp_path / "out/cases.csv").read_text() == "mine"
+
+
+def test_names_stay_text(run, slides):
+    (slides / "p2/small.scn").rename(slides / "p2/<b>前立腺 1.scn")
+    results = run((slides / "p2").rename(slides / "=1+1"))
+    row = rows(results.folder / "slides.csv")[0]
+    assert (row["case"], row["slide"]) == ("'=1+1", "<b>前立腺 1.scn")
+    assert (results.folder / row["geojson"]).exists()
+    assert "<b>" not in (results.folder / results.cases[0].report).read_text("utf-8")
+
+
+def test_real_tissue_with_the_default_model(run, tmp_path):
+    tiles = [np.asarray(Image.open(path)) for path in sorted(shared("prostate/cedars/images").iterdir())]
+    write_scn(tmp_path / "paved/a.scn", [paved_scan(tiles, Box(100, 100, 4900, 3700), 0.5)])
+    results = run([tmp_path / "paved", shared("prostate/panda-slide/biopsy.tiff")], model=None)
+    biopsy, paved = results.slides
+    assert paved.areas.tissue_mm2 == pytest.approx(6 * 0.36, rel=0.04)
+    assert 1.1 < biopsy.areas.tissue_mm2 < 1.5
+    for slide in results.slides:
+        assert 0 < slide.areas.cancer_mm2 < slide.areas.tumor_mm2 < slide.areas.tissue_mm2
+        assert check_for_qupath(results.folder / slide.geojson) > 10
+
+
+def test_other_formats_give_a_result_or_a_message(run):
+    results = run([shared("formats/slides"), shared("formats/refused")], model="texture")
+    outcomes = {slide.slide: slide.message or "ok" for slide in results.slides}
+    assert outcomes["CMU-1-Small-Region.svs"] == "ok"
+    assert "H&E" in outcomes["test3-TRITC.ndpi"]
+    assert "--mpp" in outcomes["boxes.tiff"]
+    assert "--mpp" in outcomes["tcga-cr-7395-01a-01-ts1.svs"]
+    assert "cannot be read" in outcomes["2d-image-small.czi"]
+    assert not run(shared("formats/slides/tcga-cr-7395-01a-01-ts1.svs"), model="texture", mpp=0.5).failed

@@ -1,0 +1,1 @@
+"""The dask graph of a slide, and the cluster that runs it."""

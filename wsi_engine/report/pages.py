@@ -1,0 +1,41 @@
+"""Self-contained HTML pages and the pictures in them."""
+
+import base64
+import io
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from wsi_engine import __version__
+from wsi_engine.files import replacing
+from wsi_engine.labels import COLORS, TISSUE_CLASSES, Label
+
+PALETTE = np.array([COLORS[label] for label in Label], np.uint8)
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("wsi_engine.report"), autoescape=True, undefined=jinja2.StrictUndefined
+)
+_TEMPLATES.filters["fixed"] = lambda value, digits=1: "–" if value is None or value != value else f"{value:,.{digits}f}"
+_TEMPLATES.globals.update(
+    version=__version__,
+    legend={label.name.lower(): f"#{bytes(COLORS[label]).hex()}" for label in TISSUE_CLASSES},
+)
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    with replacing(path) as draft:
+        draft.write_text(_TEMPLATES.get_template(template).render(values), "utf-8")
+
+
+def overlay(rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The image, tinted where it is labelled."""
+    tinted = (rgb[..., :3] * 0.5 + PALETTE[labels] * 0.5).astype(np.uint8)
+    return np.where(labels[..., None] > 0, tinted, rgb[..., :3])
+
+
+def data_url(rgb: np.ndarray) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(rgb[..., :3]).save(buffer, "JPEG", quality=85, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

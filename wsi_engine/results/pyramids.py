@@ -1,0 +1,123 @@
+"""OME-Zarr 0.4 pyramids that many tasks write at once."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import zarr
+from numcodecs import Blosc
+
+from wsi_engine.imaging.boxes import Box, ceil_div
+
+LEVEL_FACTOR = 4
+BLOCK_LEVELS = 3  # a block's task writes at most these; there are always at least as many
+SMALLEST_SIDE = 512
+COMPACT = Blosc("zstd", 1, Blosc.BITSHUFFLE, blocksize=2**21)
+
+
+def create_array(
+    path: Path, shape: Sequence[int], chunks: Sequence[int], dtype: str = "uint8", compressor: Blosc = COMPACT
+) -> zarr.Array:
+    """A Zarr v2 array, the last version that QuPath reads."""
+    return zarr.create_array(
+        path,
+        shape=tuple(shape),
+        chunks=tuple(chunks),
+        dtype=dtype,
+        fill_value=0,
+        compressors=compressor,
+        zarr_format=2,
+        chunk_key_encoding={"name": "v2", "separator": "/"},
+        config={"write_empty_chunks": True},  # zarr's own check for them takes longer than compressing
+    )
+
+
+def read_padded(array: zarr.Array, box: Box) -> np.ndarray:
+    """Read a box of a plane, with zeros where it reaches past the array."""
+    values = np.zeros(box.shape, array.dtype)
+    inside = box.clip(Box.of_shape(array.shape))
+    if not inside.is_empty:
+        values[inside.relative_to(box).slices] = array[inside.slices]
+    return values
+
+
+def shrink(image: np.ndarray) -> np.ndarray:
+    """The next level, by nearest neighbor: it invents no label, and keeps areas unbiased."""
+    for axis in (-2, -1):
+        size = image.shape[axis]
+        centers = np.arange(ceil_div(size, LEVEL_FACTOR)) * LEVEL_FACTOR + LEVEL_FACTOR // 2
+        image = image.take(np.minimum(centers, size - 1), axis=axis)
+    return image
+
+
+class Pyramid(NamedTuple):
+    levels: list[zarr.Array]
+    block_levels: int
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        extent: Box,
+        *,
+        name: str,
+        mpp: tuple[float, float],
+        block: int,
+        tile: int | None = None,
+        first_center: tuple[float, float] = (0, 0),
+        channels: Mapping[str, tuple[int, int, int]],
+        brightest: int,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> "Pyramid":
+        """An empty pyramid whose chunks nest in squares of `block` pixels, so no two blocks share one."""
+        has_channels = len(channels) > 1
+        lead = [len(channels)] * has_channels
+        group = zarr.create_group(path, zarr_format=2)
+        block_levels = sum(block % LEVEL_FACTOR**level == 0 for level in range(BLOCK_LEVELS))
+        levels: list[zarr.Array] = []
+        datasets = []
+        while len(levels) < BLOCK_LEVELS or max(levels[-1].shape) > SMALLEST_SIDE:
+            level, factor = len(levels), LEVEL_FACTOR ** len(levels)
+            chunk = (tile or block) if level == 0 else block // factor if level < block_levels else SMALLEST_SIDE
+            levels.append(create_array(path / str(level), [*lead, *extent.cells(factor).shape], [*lead, chunk, chunk]))
+            drift = (factor - 1) / (LEVEL_FACTOR - 1) * (LEVEL_FACTOR // 2)  # of the pixels that `shrink` takes
+            scale = [1.0] * has_channels + [side * factor for side in mpp[::-1]]
+            shift = [0.0] * has_channels + [first_center[axis] + drift * mpp[axis] for axis in (1, 0)]
+            steps = [{"type": "scale", "scale": scale}, {"type": "translation", "translation": shift}]
+            datasets.append({"path": str(level), "coordinateTransformations": steps})
+        axes = [{"name": "c", "type": "channel"}] * has_channels
+        axes += [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"]
+        window = {"min": 0, "max": 255, "start": 0, "end": brightest}
+        rendering = [
+            {"label": label, "color": bytes(color).hex().upper(), "active": True, "window": window}
+            for label, color in channels.items()
+        ]
+        multiscale = {"version": "0.4", "name": name, "type": "nearest", "axes": axes, "datasets": datasets}
+        metadata: dict[str, Any] = {"multiscales": [multiscale], "omero": {"channels": rendering}}
+        group.update_attributes(metadata | dict(attributes or {}))
+        return cls(levels, block_levels)
+
+    def write_block(self, block: Box, image: np.ndarray) -> None:
+        """Write one block of the grid, given whole even where it reaches past the pyramid."""
+        for level, array in enumerate(self.levels[: self.block_levels]):
+            if level:
+                block, image = block.cells(LEVEL_FACTOR), shrink(image)
+            _write_unless_empty(array, block, image)
+
+    def write_coarse_levels(self) -> None:
+        """Fill the levels that are smaller than a block, once every block is written."""
+        if self.block_levels < len(self.levels):
+            image = np.asarray(self.levels[self.block_levels - 1][...])
+            for array in self.levels[self.block_levels :]:
+                image = shrink(image)
+                _write_unless_empty(array, Box.of_shape(image.shape[-2:]), image)
+
+
+def _write_unless_empty(array: zarr.Array, box: Box, image: np.ndarray) -> None:
+    """Glass is not stored: a chunk that is missing reads as zeros."""
+    inside = box.clip(Box.of_shape(array.shape[-2:]))
+    chunks = [chunk.clip(inside) for chunk in inside.blocks(array.chunks[-1])]
+    filled = [chunk for chunk in chunks if image[..., *chunk.relative_to(box).slices].any()]
+    for part in [inside] if chunks and filled == chunks else filled:
+        array[..., *part.slices] = image[..., *part.relative_to(box).slices]

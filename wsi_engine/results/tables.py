@@ -1,0 +1,42 @@
+"""slides.csv and cases.csv."""
+
+import csv
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from wsi_engine.files import replacing
+from wsi_engine.results.records import CaseRecord, SlideRecord
+
+SLIDE_COLUMNS = (
+    *("case", "slide", "status", "message", "tissue_mm2", "tumor_mm2", "tumor_percent"),
+    *("stroma_mm2", "benign_mm2", "cancer_mm2", "calculi", "excluded_mm2", "flags", "reviewed"),
+    *("model", "settings", "geojson", "zarr"),
+)
+CASE_COLUMNS = ("case", "status", "slides", "tissue_mm2", "tumor_mm2", "tumor_percent", "report", "message")
+
+
+def write_tables(folder: Path, slides: Sequence[SlideRecord], cases: Sequence[CaseRecord]) -> None:
+    write_csv(folder / "slides.csv", SLIDE_COLUMNS, map(_slide_row, slides))
+    write_csv(folder / "cases.csv", CASE_COLUMNS, (case.model_dump() for case in cases))
+
+
+def _slide_row(slide: SlideRecord) -> dict[str, object]:
+    areas = slide.areas.model_dump() if slide.areas else {}
+    extras = {"tumor_percent": slide.tumor_percent, "flags": " ".join(slide.flags), "reviewed": "false"}
+    return slide.model_dump() | areas | extras
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """What was not measured is left empty."""
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.6f}"
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # a spreadsheet would run it as a formula
+    return value
