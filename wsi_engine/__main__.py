@@ -1,0 +1,3 @@
+from wsi_engine.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,168 @@
+"""The command line: arguments and printing only. Each command imports what it needs, so --help is quick."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import wsi_engine
+from wsi_engine.errors import WsiEngineError
+
+if TYPE_CHECKING:
+    from wsi_engine.results.folder import Results
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+    command = options.pop("command")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers have the cores
+    logging.getLogger("wsi_engine").addHandler(logging.StreamHandler())
+    try:
+        return command(**options)
+    except (WsiEngineError, OSError) as error:
+        print(f"wsi-engine: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("wsi-engine: interrupted.", file=sys.stderr)
+        return 130
+
+
+def _run(**options: Any) -> int:
+    return _print_results(wsi_engine.run(progress=True, **options))
+
+
+def _demo(out: Path, workers: int | None) -> int:
+    from wsi_engine.demo import demo
+
+    print(f"Writing generated slides to {out}, and training on one of them.")
+    return _print_results(demo(out, workers))
+
+
+def _print_results(results: "Results") -> int:
+    for case in results.cases:
+        print(f"{case.case}: {case.in_words()}")
+    print(f"Results are in {results.folder}: start with cases.csv.")
+    return int(bool(results.failed))
+
+
+def _inspect(target: str) -> int:
+    from wsi_engine.inspection import inspect
+
+    for name, value in inspect(target).items():
+        print(f"{name}: {value}")
+    return 0
+
+
+def _train(out: Path, classes: list[tuple[str, str]], **options: Any) -> int:
+    stored = wsi_engine.train(out=out, classes=dict(classes), **options)
+    print(f"Trained a {stored.model.kind} model on {len(stored.provenance.training_data)} images or slides.")
+    for name, value in stored.provenance.figures.items():
+        print(f"{name.replace('_', ' ')}: {round(value, 4):g}")
+    print(f"Use it with --model {out}. `wsi-engine evaluate` measures it on other data.")
+    return 0
+
+
+def _evaluate(out: Path, classes: list[tuple[str, str]], **options: Any) -> int:
+    evaluation = wsi_engine.evaluate(out=out, classes=dict(classes), **options)
+    if evaluation.figures:
+        print(f"{'':20}{'images':>7}{'mean ± SD':>15}{'pooled':>9}")
+    for name, row in evaluation.figures.items():
+        print(f"{name.replace('_', ' '):20}{row.images:7}{row.mean:8.1f} ± {row.sd:4.1f}{row.pooled:9.1f}")
+    for name, value in evaluation.overall.items():
+        print(f"{name.replace('_', ' ')}: {value:.3f}")
+    if seen := evaluation.seen_in_training:
+        print(
+            f"Warning: {len(seen)} of {len(evaluation.images)} images were in the model's training set, "
+            f"such as {seen[0]}. These figures overstate its accuracy."
+        )
+    print(f"Overlays, the confusion matrix and intervals are in {out / 'evaluation.html'}.")
+    return 0
+
+
+def _class_meaning(text: str) -> tuple[str, str]:
+    name, _, meaning = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"write NAME=MEANING, as in '{text}=cancer'")
+    return name, meaning
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="wsi-engine",
+        description="Tissue maps, QuPath overlays and tumor percentages from prostatectomy slides.",
+    )
+    parser.add_argument("--version", action="version", version=f"wsi-engine {wsi_engine.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(command: Callable[..., int], summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(command.__name__.lstrip("_"), help=summary, description=summary)
+        added.set_defaults(command=command)
+        return added
+
+    run = add(_run, "measure slides; those that share a folder are one case")
+    run.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a slide, or a folder of slides or cases")
+    run.add_argument("--out", required=True, type=Path, metavar="DIR", help="the results folder")
+    _add_shared_options(run)
+    run.add_argument("--tile-size", type=int, metavar="PIXELS", help="side of a tile and a zarr chunk (1200)")
+    run.add_argument("--merge-distance-um", type=float, metavar="UM", help="closer cancer glands are one focus (100)")
+    run.add_argument("--smallest-focus-mm2", type=float, metavar="MM2", help="smaller foci are not tumor (0.01)")
+    run.add_argument("--keep-descriptors", action="store_true", help="leave the descriptor grids in the zarr store")
+
+    demo = add(_demo, "the whole workflow on generated slides")
+    demo.add_argument("--out", type=Path, default=Path("wsi-engine-demo"), metavar="DIR", help="(wsi-engine-demo)")
+    demo.add_argument("--workers", type=int, metavar="N", help="local worker processes (one a core)")
+
+    inspect = add(_inspect, "what a slide, a folder of slides, a model or a results folder holds")
+    inspect.add_argument("target", metavar="PATH")
+
+    train = add(_train, "fit a model to annotated slides, image and mask pairs, or labelled patches")
+    train.add_argument("--out", required=True, type=Path, metavar="FILE", help="the model file, such as lab.wsimodel")
+    _add_training_options(train)
+
+    evaluate = add(_evaluate, "measure a model against annotated slides, pairs or patches")
+    evaluate.add_argument("--out", type=Path, default=Path("evaluation"), metavar="DIR", help="(evaluation)")
+    evaluate.add_argument("--folds", type=int, metavar="K", help="cross-validate training, keeping groups whole")
+    _add_training_options(evaluate)
+    return parser
+
+
+def _add_shared_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="NAME_OR_FILE", help="texture (the default), or a model file")
+    parser.add_argument(
+        "--mpp", type=float, metavar="UM", help="µm a pixel, for files with no believable size of their own"
+    )
+    cluster = parser.add_mutually_exclusive_group()
+    cluster.add_argument("--workers", type=int, metavar="N", help="local worker processes (one a core)")
+    cluster.add_argument("--scheduler", metavar="ADDRESS", help="join a running dask cluster")
+
+
+def _add_training_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a slide, or a folder of labelled data")
+    _add_shared_options(parser)
+    labels = parser.add_argument_group("reading labels")
+    labels.add_argument("--annotations", type=Path, metavar="PATH", help="their file or folder (beside the slides)")
+    labels.add_argument(
+        "--class",
+        dest="classes",
+        type=_class_meaning,
+        action="append",
+        default=[],
+        metavar="NAME=MEANING",
+        help="stroma, benign, cancer, non-cancer, tumor-region, region or ignore; may be repeated",
+    )
+    labels.add_argument("--frame", help="the annotations' origin: bounds (the default), glass, region-1, region-2, ...")
+    labels.add_argument("--fill-stroma", action="store_true", help="unannotated tissue inside a Region is stroma")
+    fitting = parser.add_argument_group("training (defaults are those of --model)")
+    fitting.add_argument("--seed", type=int, help="the same seed gives the same model")
+    texture = parser.add_argument_group("training a texture model")
+    texture.add_argument("--descriptor", type=int, metavar="1..10", help="a row of the paper's Table 2")
+    texture.add_argument("--window", type=int, choices=(64, 128, 256), help="the window for benign against cancer")
+    texture.add_argument("--lattice-step", type=int, choices=(1, 2, 4, 8, 16), help="classify every so many pixels")
+    texture.add_argument("--interpolate", action=argparse.BooleanOptionalAction, help="interpolate descriptors")
+    texture.add_argument("--stroma-windows", type=int, metavar="N", help="training windows of the SVM")
+    texture.add_argument("--stain-jitter", type=float, metavar="SD", help="error allowed for in stain statistics")
+    texture.add_argument("--trees", type=int, metavar="N", help="trees in the forest")
+    texture.add_argument("--sample-share", type=float, metavar="0..1", help="share of points that train the forest")

@@ -1,0 +1,61 @@
+"""What a slide, a model or a results folder holds. Nothing that identifies a patient is shown."""
+
+import zipfile
+from pathlib import Path
+
+from wsi_engine.errors import SlideError
+from wsi_engine.imaging.boxes import Box
+from wsi_engine.models.file import SUFFIX, bundled_names, load_model
+from wsi_engine.results.folder import ResultsFolder
+from wsi_engine.slides.find import find_slides
+from wsi_engine.slides.slide import Slide
+
+
+def inspect(target: str) -> dict[str, object]:
+    path = Path(target)
+    if target in bundled_names() or path.suffix == SUFFIX or zipfile.is_zipfile(path):
+        return _model(target)
+    return _folder(path) if path.is_dir() else _slide(path)
+
+
+def _model(target: str) -> dict[str, object]:
+    model, provenance, digest = load_model(target)
+    return {
+        "model": model.kind,
+        "hash": digest,
+        "pixel size": f"{model.layout.mpp} µm",
+        **model.settings.model_dump(),
+        "trained by": f"wsi-engine {provenance.version}",
+        "training images and slides": len(provenance.training_data),
+        **{name: round(value, 4) for name, value in provenance.figures.items()},
+    }
+
+
+def _slide(path: Path) -> dict[str, object]:
+    slide = Slide(path)
+    try:
+        pixel_size = "{:.4g} × {:.4g} µm".format(*slide.pixel_size())
+    except SlideError as error:
+        pixel_size = str(error)
+    regions = {f"region-{number}": _place(box, "from the bounds") for number, (box, _) in enumerate(slide.regions, 1)}
+    return {
+        "format": slide.vendor,
+        "pixel size": pixel_size,
+        "bounds": _place(slide.bounds, "on the glass"),
+        **regions,
+        "downsamples": ", ".join(f"{downsample:.5g}" for downsample in slide.handle.level_downsamples),
+    }
+
+
+def _place(box: Box, frame: str) -> str:
+    return f"{box.width} × {box.height} pixels at {box.left}, {box.top} {frame}"
+
+
+def _folder(path: Path) -> dict[str, object]:
+    results = ResultsFolder(path).read()
+    if results.cases:
+        return {f"case {case.case}": case.in_words() for case in results.cases}
+    slides = find_slides([path])
+    return {
+        f"case {slide.case}": ", ".join(other.name for other in slides if other.case == slide.case) for slide in slides
+    }

@@ -1,0 +1,34 @@
+"""The files that `evaluate` writes."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import orjson
+
+from wsi_engine.files import replacing
+from wsi_engine.report.pages import data_url, overlay, write_page
+from wsi_engine.results.tables import write_csv
+
+if TYPE_CHECKING:
+    from wsi_engine.training.evaluate import Evaluation
+
+
+def write_evaluation(folder: Path, evaluation: "Evaluation", model: str) -> None:
+    write_csv(folder / "evaluation.csv", list(evaluation.images[0]), evaluation.images)
+    summary = {
+        "format": 1,
+        "model": model,
+        "figures": {name: summary._asdict() for name, summary in evaluation.figures.items()},
+        "confusion": evaluation.confusion.tolist(),
+        **evaluation.overall,
+        "seen_in_training": evaluation.seen_in_training,
+        "folds": [sorted(fold) for fold in evaluation.folds],
+    }
+    with replacing(folder / "evaluation.json") as draft:
+        draft.write_bytes(orjson.dumps(summary, option=orjson.OPT_INDENT_2))
+    pictures = [
+        (score.image, [data_url(rgb), *(data_url(overlay(rgb, mask)) for mask in masks)])
+        for score in evaluation.pictures
+        for rgb, *masks in [score.pictures]
+    ]
+    write_page(folder / "evaluation.html", "evaluation.html", evaluation=evaluation, model=model, pictures=pictures)

@@ -1,0 +1,220 @@
+"""Finding labelled data: annotated slides, image and mask pairs, and patches."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pydantic
+from distributed import Client
+
+from wsi_engine.engine.survey import survey_slide
+from wsi_engine.errors import InputError
+from wsi_engine.imaging.stains import Stain, measure_stain
+from wsi_engine.labels import Truth
+from wsi_engine.slides.find import SlideFile, find_slides
+from wsi_engine.slides.slide import COARSEST_MPP, FINEST_MPP
+from wsi_engine.training.annotated_slides import annotated_fields
+from wsi_engine.training.classes import ClassMap
+from wsi_engine.training.fields import Field, ImageField
+from wsi_engine.training.tables import read_table
+from wsi_engine.vectors.annotations import ANNOTATION_SUFFIXES
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+IMAGE_HEADINGS = ("image", "file", "filename", "file name", "patch", "tile", "name")
+GROUP_HEADINGS = ("group", "patient", "case", "slide")
+MOST_GROUP_COLORS = 64  # images that a group's stain is measured on
+MOST_TASKS = 256
+
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
+
+
+class Dataset(pydantic.BaseModel):
+    """A folder or a slide, and how to read its labels."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
+
+    path: Path
+    mpp: float | None = pydantic.Field(default=None, ge=FINEST_MPP, le=COARSEST_MPP)
+    classes: dict[str, str] = {}
+    annotations: Path | None = None
+    frame: str | None = None
+    fill_stroma: bool = False
+
+
+def find_fields(client: Client, datasets: Sequence[Dataset], model_mpp: float) -> list[Field]:
+    """The labelled fields of all datasets, each with the stain statistics that a run would use."""
+    fields: list[Field] = []
+    for dataset in datasets:
+        if _child(dataset.path, "masks") or _child(dataset.path, "labels.csv"):
+            fields += _with_group_stains(client, _image_fields(dataset), model_mpp)
+        else:
+            fields += _slide_fields(client, dataset, model_mpp)
+    return fields
+
+
+def map_examples(
+    client: Client,
+    function: Callable[..., Result],
+    fields: Sequence[Field],
+    model_mpp: float,
+    *arguments: object,
+) -> list[Result]:
+    """Load each field on a worker, and call `function(example, *arguments)` there."""
+    size = len(fields) // MOST_TASKS + 1
+    futures = [
+        client.submit(_apply, function, _Parcel(fields[start : start + size]), model_mpp, *arguments, pure=False)
+        for start in range(0, len(fields), size)
+    ]
+    return [result for results in client.gather(futures) for result in results]
+
+
+class _Parcel:
+    """Keeps dask from searching through the fields for futures."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.fields = fields
+
+
+def _apply(function: Callable[..., Result], parcel: _Parcel, model_mpp: float, *arguments: object) -> list[Result]:
+    return [function(field.load(model_mpp), *arguments) for field in parcel.fields]
+
+
+def _child(folder: Path, name: str) -> Path | None:
+    return next((path for path in sorted(folder.glob("*")) if path.name.lower() == name), None)
+
+
+def _images(folder: Path) -> dict[str, Path]:
+    """The images of a folder, by their lower-case names without the extension."""
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        is_image = path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+        if is_image and found.setdefault(_key(path.name), path) != path:
+            raise InputError(f"{path} and {found[_key(path.name)].name} have the same name. Remove or rename one.")
+    return found
+
+
+def _key(name: str) -> str:
+    path = Path(name.replace("\\", "/").casefold())
+    return path.stem if path.suffix in IMAGE_SUFFIXES else path.name
+
+
+def _image_fields(dataset: Dataset) -> list[ImageField]:
+    folder, classes = dataset.path.absolute(), ClassMap(dataset.classes)
+    if dataset.mpp is None:
+        raise InputError(f"The images in {dataset.path} have no pixel size. Give it with --mpp (0.5 at 20×).")
+    images = _images(_child(folder, "images") or folder)
+    if not images:
+        raise InputError(f"{dataset.path} holds no images. Put them in a folder named images.")
+    groups = {key: f"{folder.name}/{path.stem}" for key, path in images.items()}
+    labels: dict[str, Path | int] = {}
+    if masks := _child(folder, "masks"):
+        labels |= {
+            key if key in images else re.sub(r"[-_ ]?(mask|labels?)$", "", key): path
+            for key, path in _images(masks).items()
+        }
+        _require_same(masks, images, labels, "mask")
+    elif table := _child(folder, "labels.csv"):
+        rows = _rows(table, images, {"label": ("label", "class", "grade")}, {"group": GROUP_HEADINGS})
+        truths = classes.look_up({row["label"] for row in rows.values()}, table)
+        labels |= {key: _patch_truth(truths[row["label"]]) for key, row in rows.items()}
+        groups |= {key: row["group"].casefold() for key, row in rows.items() if "group" in row}
+    if table := _child(folder, "groups.csv"):
+        groups = {key: row["group"].casefold() for key, row in _rows(table, images, {"group": GROUP_HEADINGS}).items()}
+    return [
+        ImageField(path, labels[key], dataset.mpp, groups[key], classes) for key, path in images.items() if labels[key]
+    ]
+
+
+def _patch_truth(truth: int) -> int:
+    """A patch of glands also holds stroma."""
+    return truth | Truth.STROMA if truth & (Truth.BENIGN | Truth.CANCER) else truth & Truth.STROMA
+
+
+def _rows(
+    table: Path,
+    images: dict[str, Path],
+    required: dict[str, Sequence[str]],
+    optional: dict[str, Sequence[str]] | None = None,
+) -> dict[str, dict[str, str]]:
+    rows: dict[str, dict[str, str]] = {}
+    for row in read_table(table, {"image": IMAGE_HEADINGS, **required}, optional):
+        if rows.setdefault(_key(row["image"]), row) != row:
+            raise InputError(f"{table} has two different rows for {row['image']}. Delete one.")
+    _require_same(table, images, rows, "row")
+    return rows
+
+
+def _require_same(path: Path, images: dict[str, Path], others: Mapping[str, object], noun: str) -> None:
+    if missing := [image.name for key, image in images.items() if key not in others]:
+        raise InputError(f"{path} has no {noun} for {', '.join(missing[:5])}. Add one, or remove the image.")
+    if extra := sorted(others.keys() - images.keys()):
+        raise InputError(
+            f"{path} has a {noun} without an image: {', '.join(extra[:5])}. Add the image, or remove the {noun}."
+        )
+
+
+def _with_group_stains(client: Client, fields: list[ImageField], model_mpp: float) -> list[ImageField]:
+    """Images of one group share statistics, as the tiles of one slide do in a run."""
+    groups = defaultdict(list)
+    for field in fields:
+        groups[field.group].append(field)
+    parcels = [_Parcel(members[:: len(members) // MOST_GROUP_COLORS + 1]) for members in groups.values()]
+    stains = dict(
+        zip(
+            groups,
+            client.gather(client.map(_group_stain, parcels, model_mpp=model_mpp, pure=False)),
+            strict=True,
+        )
+    )
+    return [field._replace(stain=stains[field.group]) for field in fields]
+
+
+def _group_stain(parcel: _Parcel, model_mpp: float) -> Stain:
+    return measure_stain(
+        np.concatenate([field.colors(model_mpp) for field in parcel.fields if isinstance(field, ImageField)])
+    )
+
+
+def _slide_fields(client: Client, dataset: Dataset, model_mpp: float) -> Iterator[Field]:
+    slides = find_slides([dataset.path])
+    annotated = {slide: path for slide in slides if (path := _annotation_file(slide, dataset.annotations))}
+    if not annotated:
+        raise InputError(
+            f"{dataset.path} has no labels. Put {slides[0].path.stem}.geojson beside {slides[0].name} "
+            "or name its folder with --annotations. Pairs need images/ and masks/, and patches need labels.csv."
+        )
+    if len(annotated) < len(slides):
+        names = [slide.name for slide in slides if slide not in annotated]
+        log.warning("%d slides have no annotations and are left out: %s", len(names), ", ".join(names[:10]))
+    if len(set(annotated.values())) < len(annotated):
+        shared = Counter(annotated.values()).most_common(1)[0][0]
+        raise InputError(
+            f"{shared} fits several slides by name. Put each file beside its slide, named like slide.scn.geojson."
+        )
+    by_case = len({slide.case for slide in annotated}) > 1
+    for slide, path in annotated.items():
+        survey = survey_slide(client, slide.path, model_mpp, dataset.mpp)
+        group = slide.case if by_case else f"{slide.case}/{slide.name}"
+        yield from annotated_fields(survey, path, group, ClassMap(dataset.classes), dataset.frame, dataset.fill_stroma)
+
+
+def _annotation_file(slide: SlideFile, elsewhere: Path | None) -> Path | None:
+    """The file named like the slide: beside it, or in a folder of annotations or results."""
+    if elsewhere and elsewhere.is_file():
+        return elsewhere
+    names = {(stem + suffix).casefold() for stem in (slide.name, slide.path.stem) for suffix in ANNOTATION_SUFFIXES}
+    folders = (
+        [elsewhere / "cases" / slide.case, elsewhere / slide.case, elsewhere] if elsewhere else [slide.path.parent]
+    )
+    for folder in folders:
+        found = [path for path in sorted(folder.glob("*")) if path.name.casefold() in names]
+        if len(found) > 1:
+            raise InputError(f"{found[0]} and {found[1].name} both belong to {slide.name}. Keep one of them there.")
+        if found:
+            return found[0]
+    return None

@@ -1,0 +1,191 @@
+"""Labelled fields of view. A field is a small recipe that travels to a worker, which loads it as an example."""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from PIL import Image, ImageDraw
+from shapely.geometry.base import BaseGeometry
+
+from wsi_engine.engine.survey import Survey
+from wsi_engine.engine.tiles import read_tissue
+from wsi_engine.errors import InputError
+from wsi_engine.imaging import pixels
+from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.stains import Stain, sample_colors
+from wsi_engine.slides.view import resample_image, resize_labels
+from wsi_engine.training.classes import ClassMap
+
+NO_POINTS = np.empty((0, 3), np.int64)
+LARGEST_IMAGE_PIXELS = 8192**2
+SLIDE_CONTEXT = 512  # real neighbors around an annotated tile
+
+MASK_VALUES = {"0": "ignore", "1": "stroma", "2": "benign", "3": "cancer"}
+MASK_COLORS = {  # the paper's: red is high-grade cancer and yellow low-grade
+    "#ff0000": "cancer",
+    "#ffff00": "cancer",
+    "#0000ff": "benign",
+    "#00ffff": "stroma",
+    "#000000": "ignore",
+    "#ffffff": "ignore",
+}
+
+
+class Example(NamedTuple):
+    """A field at a model's pixel size."""
+
+    name: str
+    source: str  # the name of the image or slide
+    group: str
+    identity: str  # a hash of the pixels, or of the slide
+    rgba: np.ndarray
+    truth: np.ndarray  # Truth values
+    points: np.ndarray  # rows of x, y and truth, where the user placed training windows
+    stain: Stain
+    mpp: float
+    scored: Box  # the part that is not just context
+    is_patch: bool = False
+
+    @property
+    def seed(self) -> int:
+        return int(
+            hashlib.sha256(f"{self.identity}{self.name.removeprefix(self.source)}".encode()).hexdigest()[:8],
+            16,
+        )
+
+
+class ImageField(NamedTuple):
+    """An image with a mask, or a patch with one truth."""
+
+    image: Path
+    labels: Path | int
+    mpp: float
+    group: str
+    classes: ClassMap
+    stain: Stain | None = None  # of its group
+
+    @property
+    def name(self) -> str:
+        return self.image.name
+
+    def colors(self, model_mpp: float) -> np.ndarray:
+        return sample_colors(resample_image(pixels.from_image(open_image(self.image)), self.mpp, model_mpp)[0])
+
+    def load(self, model_mpp: float) -> Example:
+        assert self.stain is not None
+        original = pixels.from_image(open_image(self.image))
+        rgba, frame = resample_image(original, self.mpp, model_mpp)
+        if isinstance(self.labels, Path):
+            truth = read_mask(self.labels, self.classes)
+            if truth.shape != original.shape[:2]:
+                raise InputError(
+                    f"{self.labels} has {truth.shape[1]} × {truth.shape[0]} pixels, and its image has "
+                    f"{original.shape[1]} × {original.shape[0]}. Export both at one size."
+                )
+            truth = resize_labels(truth, rgba.shape[:2], frame.downsample)
+        else:
+            truth = np.full(rgba.shape[:2], self.labels, np.uint8)
+        identity = hashlib.sha256(original.data).hexdigest()[:16]
+        whole, is_patch = Box.of_shape(rgba.shape), not isinstance(self.labels, Path)
+        return Example(
+            self.name,
+            self.name,
+            self.group,
+            identity,
+            rgba,
+            truth,
+            NO_POINTS,
+            self.stain,
+            frame.mpp[0],
+            whole,
+            is_patch,
+        )
+
+
+class SlideField(NamedTuple):
+    """One annotated tile of a slide. Its geometry is in pixels of the survey's frame."""
+
+    survey: Survey  # with the tissue near the tile only
+    group: str
+    region: int
+    tile: Box
+    areas: list[tuple[BaseGeometry, int]]  # each with its truth; later ones cover earlier ones
+    points: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return f"{self.survey.slide.version.path.name} at {self.tile.left}, {self.tile.top}"
+
+    def load(self, model_mpp: float) -> Example:
+        slide = self.survey.slide
+        region = slide.regions[self.region]
+        box = self.tile.grow(SLIDE_CONTEXT).clip(region)
+        with slide.version.view(slide.frame) as view:
+            rgba = read_tissue(view, self.survey, self.region, box.relative_to(region))
+        scored, truth = self.tile.relative_to(box), np.zeros(box.shape, np.uint8)
+        for area, value in self.areas:
+            _draw(truth[scored.slices], self.tile, area, value)
+        points = self.points - (box.left, box.top, 0)
+        return Example(
+            self.name,
+            slide.version.path.name,
+            self.group,
+            slide.fingerprint,
+            rgba,
+            truth,
+            points,
+            self.survey.stain,
+            slide.frame.mpp[0],
+            scored,
+        )
+
+
+Field = ImageField | SlideField
+
+
+def _draw(truth: np.ndarray, tile: Box, area: BaseGeometry, value: int) -> None:
+    for polygon in shapely.get_parts(area):
+        if not isinstance(polygon, shapely.Polygon) or polygon.is_empty:
+            continue
+        box = Box(*map(int, polygon.bounds)).grow(1).clip(tile)
+        if not box.is_empty:
+            mask = Image.new("1", (box.width, box.height))
+            for index, ring in enumerate(shapely.get_rings(polygon)):
+                corners = shapely.get_coordinates(ring) - box[:2]
+                ImageDraw.Draw(mask).polygon(corners.ravel().tolist(), fill=index == 0)
+            truth[box.relative_to(tile).slices][np.asarray(mask)] = value
+
+
+def open_image(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > LARGEST_IMAGE_PIXELS:
+                raise Image.DecompressionBombError(f"it has more than {LARGEST_IMAGE_PIXELS:,} pixels")
+            return image.copy()
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} cannot be read as an image ({error}). Export it again, as PNG tiles.") from error
+
+
+def read_mask(path: Path, classes: ClassMap) -> np.ndarray:
+    """Truths from a mask of label values or of the paper's colors. Other values and colors need the user's map."""
+    image = open_image(path)
+    if image.mode in ("1", "L", "I", "I;16"):
+        return _translate(np.asarray(image).astype(np.int64), "{}", MASK_VALUES, classes, path)
+    rgba = pixels.from_image(image).astype(np.int32)
+    red, green, blue = (rgba[..., channel] * (rgba[..., 3] > 0) for channel in range(3))
+    colors = red << 16 | green << 8 | blue
+    if image.mode == "P" and not {f"#{color:06x}" for color in np.unique(colors)} <= MASK_COLORS.keys():
+        return _translate(np.asarray(image), "{}", MASK_VALUES, classes, path)
+    if red.max() < 255 and ((green == blue) & ((green == red) | (green == 0))).all():  # gray, or red alone
+        return _translate(red, "{}", MASK_VALUES, classes, path)
+    return _translate(colors, "#{:06x}", MASK_COLORS, classes, path)
+
+
+def _translate(codes: np.ndarray, spelling: str, usual: dict[str, str], classes: ClassMap, path: Path) -> np.ndarray:
+    present = np.unique(codes[np.diff(codes, axis=1, prepend=-1) != 0])
+    names = [spelling.format(code) for code in present.tolist()]
+    names = [usual.get(name, name) if classes.find(name) is None else name for name in names]
+    truths = classes.look_up(names, path)
+    return np.array([truths[name] & 7 for name in names], np.uint8)[np.searchsorted(present, codes)]

@@ -1,0 +1,89 @@
+"""Comparing a model with the truth of one field."""
+
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from PIL import Image
+
+from wsi_engine.labels import EXACT_TRUTHS, Label, Truth
+from wsi_engine.models.base import Model
+from wsi_engine.models.inference import DescribedImage, predict
+from wsi_engine.results.pyramids import shrink
+from wsi_engine.results.store import OUTLINE_SHRINK
+from wsi_engine.slides.view import resize_labels
+from wsi_engine.training.fields import Example
+from wsi_engine.training.metrics import cross_count
+from wsi_engine.vectors.tumor import TumorRule
+
+PICTURE_SIDE = 400
+COUNTS_SHAPE = (8, 4)
+
+LABEL_OF_TRUTH = np.zeros(COUNTS_SHAPE[0], np.uint8)
+LABEL_OF_TRUTH[list(EXACT_TRUTHS.values())] = list(EXACT_TRUTHS)
+
+
+class Score(NamedTuple):
+    image: str  # the image's or the slide's name
+    group: str
+    identity: str
+    counts: np.ndarray  # pixels by Truth and Label
+    patch_truth: int  # 0 unless it is a patch
+    cancer_probability: float  # the mean over the tissue
+    areas: np.ndarray  # pixels of exactly labelled tissue, of its true tumor, and of the model's tumor
+    pictures: tuple[np.ndarray, ...] = ()  # small copies of image, truth and result
+
+
+def confusion(counts: np.ndarray) -> np.ndarray:
+    """Stroma, benign and cancer, without background, lumens and what is not exactly labelled."""
+    return counts[..., list(EXACT_TRUTHS.values()), 1:]
+
+
+def score_example(example: Example, model: Model, pictured: frozenset[str] = frozenset()) -> Score:
+    described = DescribedImage(model, example.rgba, example.stain)
+    labels, probabilities, points = predict(model, described, example.scored)
+    truth = example.truth[example.scored.slices]
+    on_tissue = described.foreground(described.image)[:: model.layout.lattice_step, :: model.layout.lattice_step]
+    cancer = probabilities[on_tissue[points.slices], 2]
+    pictures = _pictures(example, labels) if example.name in pictured else ()
+    return Score(
+        example.source,
+        example.group,
+        example.identity,
+        cross_count(truth, labels, COUNTS_SHAPE),
+        int(truth[0, 0]) if example.is_patch else 0,
+        float(cancer.mean() / 255) if len(cancer) else 0.0,
+        _tumor_areas(LABEL_OF_TRUTH[shrink(truth)], shrink(labels), example.mpp * OUTLINE_SHRINK),
+        pictures,
+    )
+
+
+def _tumor_areas(truth: np.ndarray, labels: np.ndarray, mpp: float) -> np.ndarray:
+    """The same region rule on both, inside the labelled area."""
+    tissue = truth != Label.BACKGROUND
+    outlines = (TumorRule().outline(image * tissue, tissue, mpp) for image in (truth, labels))
+    return np.array([tissue.sum(), *(shapely.area(polygons).sum() for polygons in outlines)])
+
+
+def _pictures(example: Example, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+    image = Image.fromarray(example.rgba[example.scored.slices][..., :3])
+    image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+    ratio = labels.shape[1] / image.width, labels.shape[0] / image.height
+    truth = LABEL_OF_TRUTH[example.truth[example.scored.slices]]
+    return np.asarray(image), *(resize_labels(mask, (image.height, image.width), ratio) for mask in (truth, labels))
+
+
+def patch_figures(patches: list[Score]) -> dict[str, float]:
+    """How well patches with cancer are told from those without, and how much of each is called cancer."""
+    from sklearn.metrics import roc_auc_score
+
+    has_cancer = np.array([bool(patch.patch_truth & Truth.CANCER) for patch in patches], bool)
+    called = np.array([patch.counts.sum(axis=0)[1:] for patch in patches]).reshape(-1, 3)
+    found = {
+        f"{name}_patch_tissue_called_cancer": float(100 * called[chosen, -1].sum() / called[chosen].sum())
+        for name, chosen in (("cancer", has_cancer), ("non_cancer", ~has_cancer))
+        if called[chosen].any()
+    }
+    if len(set(has_cancer)) == 2:
+        found["patch_auc"] = float(roc_auc_score(has_cancer, [patch.cancer_probability for patch in patches]))
+    return found
