@@ -87,7 +87,7 @@ def test_a_blank_slide_is_measured_and_has_no_percentage(run, tmp_path):
 
 def test_mpp_never_rescales_a_slide_that_knows_its_size(run, slides):
     own, given = run(slides / "p2").slides[0], run(slides / "p2", mpp=0.25).slides[0]
-    assert (given.areas, given.flags) == (own.areas, ["own-mpp"])
+    assert (given.measures, given.flags) == (own.measures, ["own-mpp"])
 
 
 def test_later_runs_keep_earlier_slides_and_never_mix_settings(run, slides, tmp_path):
@@ -135,10 +135,10 @@ def test_real_tissue_with_the_default_model(run, tmp_path):
     write_scn(tmp_path / "paved/a.scn", [paved_scan(tiles, Box(100, 100, 4900, 3700), 0.5)])
     results = run([tmp_path / "paved", shared("prostate/panda-slide/biopsy.tiff")], model=None)
     biopsy, paved = results.slides
-    assert paved.areas.tissue_mm2 == pytest.approx(6 * 0.36, rel=0.04)
-    assert 1.1 < biopsy.areas.tissue_mm2 < 1.5
+    assert paved.measures.tissue_mm2 == pytest.approx(6 * 0.36, rel=0.04)
+    assert 1.1 < biopsy.measures.tissue_mm2 < 1.5
     for slide in results.slides:
-        assert 0 < slide.areas.cancer_mm2 < slide.areas.tumor_mm2 < slide.areas.tissue_mm2
+        assert 0 < slide.measures.cancer_mm2 < slide.measures.tumor_mm2 < slide.measures.tissue_mm2
         assert check_for_qupath(results.folder / slide.geojson) > 10
 
 

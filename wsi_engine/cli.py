@@ -19,7 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     command = options.pop("command")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers have the cores
-    logging.getLogger("wsi_engine").addHandler(logging.StreamHandler())
+    log = logging.getLogger("wsi_engine")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
     try:
         return command(**options)
     except (WsiEngineError, OSError) as error:
@@ -59,27 +61,35 @@ def _inspect(target: str) -> int:
 def _train(out: Path, classes: list[tuple[str, str]], **options: Any) -> int:
     stored = wsi_engine.train(out=out, classes=dict(classes), **options)
     print(f"Trained a {stored.model.kind} model on {len(stored.provenance.training_data)} images or slides.")
-    for name, value in stored.provenance.figures.items():
-        print(f"{name.replace('_', ' ')}: {round(value, 4):g}")
-    print(f"Use it with --model {out}. `wsi-engine evaluate` measures it on other data.")
+    _print_figures(stored.provenance.figures)
+    option = "--calculi" if stored.model.kind == "calculi" else "--model"
+    print(f"Run with {option} {out}. `wsi-engine evaluate` measures it on other data.")
     return 0
 
 
 def _evaluate(out: Path, classes: list[tuple[str, str]], **options: Any) -> int:
+    from wsi_engine.training.evaluate import Evaluation
+
     evaluation = wsi_engine.evaluate(out=out, classes=dict(classes), **options)
-    if evaluation.figures:
+    if isinstance(evaluation, Evaluation) and evaluation.figures:
         print(f"{'':20}{'images':>7}{'mean ± SD':>15}{'pooled':>9}")
-    for name, row in evaluation.figures.items():
-        print(f"{name.replace('_', ' '):20}{row.images:7}{row.mean:8.1f} ± {row.sd:4.1f}{row.pooled:9.1f}")
-    for name, value in evaluation.overall.items():
-        print(f"{name.replace('_', ' ')}: {value:.3f}")
+        for name, row in evaluation.figures.items():
+            print(f"{name.replace('_', ' '):20}{row.images:7}{row.mean:8.1f} ± {row.sd:4.1f}{row.pooled:9.1f}")
+    _print_figures(evaluation.overall)
     if seen := evaluation.seen_in_training:
-        print(
-            f"Warning: {len(seen)} of {len(evaluation.images)} images were in the model's training set, "
-            f"such as {seen[0]}. These figures overstate its accuracy."
+        effect = (
+            "These figures overstate its accuracy"
+            if isinstance(evaluation, Evaluation)
+            else "It was not scored on them"
         )
-    print(f"Overlays, the confusion matrix and intervals are in {out / 'evaluation.html'}.")
+        print(f"Warning: {len(seen)} images were in the model's training set, such as {seen[0]}. {effect}.")
+    print(f"The details are in {out / 'evaluation.html'}.")
     return 0
+
+
+def _print_figures(figures: dict[str, float]) -> None:
+    for name, value in figures.items():
+        print(f"{name.replace('_', ' ')}: {round(value, 4):g}")
 
 
 def _class_meaning(text: str) -> tuple[str, str]:
@@ -109,6 +119,8 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--tile-size", type=int, metavar="PIXELS", help="side of a tile and a zarr chunk (1200)")
     run.add_argument("--merge-distance-um", type=float, metavar="UM", help="closer cancer glands are one focus (100)")
     run.add_argument("--smallest-focus-mm2", type=float, metavar="MM2", help="smaller foci are not tumor (0.01)")
+    run.add_argument("--calculi", metavar="FILE", help="a model of calculi, in place of the bundled one")
+    run.add_argument("--export-lumina", action="store_true", help="add the lumina to the GeoJSON")
     run.add_argument("--keep-descriptors", action="store_true", help="leave the descriptor grids in the zarr store")
 
     demo = add(_demo, "the whole workflow on generated slides")
@@ -130,7 +142,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_shared_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="NAME_OR_FILE", help="texture (the default), or a model file")
+    parser.add_argument("--model", metavar="NAME_OR_FILE", help="network (the default), texture, or a model file")
     parser.add_argument(
         "--mpp", type=float, metavar="UM", help="µm a pixel, for files with no believable size of their own"
     )
@@ -151,12 +163,20 @@ def _add_training_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=MEANING",
-        help="stroma, benign, cancer, non-cancer, tumor-region, region or ignore; may be repeated",
+        help="stroma, benign, cancer, non-cancer, tumor-region, region, calculus or ignore; may be repeated",
     )
     labels.add_argument("--frame", help="the annotations' origin: bounds (the default), glass, region-1, region-2, ...")
     labels.add_argument("--fill-stroma", action="store_true", help="unannotated tissue inside a Region is stroma")
     fitting = parser.add_argument_group("training (defaults are those of --model)")
     fitting.add_argument("--seed", type=int, help="the same seed gives the same model")
+    network = parser.add_argument_group("training a network model (by default only its head, in seconds)")
+    network.add_argument("--cancer-bias", type=float, metavar="LOGIT", help="above 0 calls more cancer, below 0 less")
+    network.add_argument("--full", action="store_true", default=None, help="train all of it; needs the train extra")
+    network.add_argument("--recipe", type=Path, metavar="FILE", help="train all of it as this TOML file says")
+    calculi = parser.add_argument_group("training a model of calculi (--model calculi)")
+    calculi.add_argument(
+        "--features", choices=("paper", "shape", "all"), help="the paper's 70, shape and layers, or both"
+    )
     texture = parser.add_argument_group("training a texture model")
     texture.add_argument("--descriptor", type=int, metavar="1..10", help="a row of the paper's Table 2")
     texture.add_argument("--window", type=int, choices=(64, 128, 256), help="the window for benign against cancer")

@@ -68,3 +68,11 @@ def stain_labels(labels: np.ndarray, seed: int = 0) -> np.ndarray:
         canvas.paste(layer, mask=Image.fromarray(labels == label))
     grain = random.integers(-6, 7, labels.shape, np.int16) * (labels > 0)
     return (np.asarray(canvas.filter(ImageFilter.BoxBlur(0.5))) + grain[..., None]).astype(np.uint8)
+
+
+def draw_calculus(rgb: np.ndarray, x: int, y: int, radius: int) -> None:
+    """Paint a smooth disk with faint concentric layers."""
+    ys, xs = np.ogrid[-radius : radius + 1, -radius : radius + 1]
+    distance = np.hypot(xs, ys)
+    layers = (200, 120, 185) + 7 * np.sin(distance / 3)[..., None]
+    rgb[y - radius : y + radius + 1, x - radius : x + radius + 1][distance <= radius] = layers[distance <= radius]

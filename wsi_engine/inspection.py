@@ -23,7 +23,6 @@ def _model(target: str) -> dict[str, object]:
     return {
         "model": model.kind,
         "hash": digest,
-        "pixel size": f"{model.layout.mpp} µm",
         **model.settings.model_dump(),
         "trained by": f"wsi-engine {provenance.version}",
         "training images and slides": len(provenance.training_data),

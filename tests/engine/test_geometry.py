@@ -32,7 +32,7 @@ def draw(shapes, width, height):
 
 @pytest.fixture
 def measure(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "load_model", lambda _: StoredModel(ColorModel(), None, "colors"))
+    monkeypatch.setattr(pipeline, "load_tissue_model", lambda _: StoredModel(ColorModel(), None, "colors"))
     for module in (graph, survey, store):
         monkeypatch.setattr(module, "OUTLINE_BLOCK", 256)  # so that a small slide has many seams
 
@@ -104,4 +104,4 @@ def test_pale_tissue_is_kept_and_tinted_glass_and_gray_dust_are_not(measure, gla
     section = disk(1100, 1000, 800)
     colors = np.array([glass, tissue, (120, 120, 120)], np.uint8)
     results = measure([(section, 1), (disk(2100, 200, 90), 2)], 2300, 2000, colors)
-    assert results.slides[0].areas.tissue_mm2 == pytest.approx(section.area * PIXEL_MM2, rel=0.01)
+    assert results.slides[0].measures.tissue_mm2 == pytest.approx(section.area * PIXEL_MM2, rel=0.01)

@@ -22,7 +22,7 @@ def untiled(client, path, model):
     with survey.slide.version.view(survey.slide.frame) as view:
         for index, region in enumerate(view.regions):
             rgb = read_tissue(view, survey, index, Box.of_shape(region.shape))
-            labels[region.slices] = wsi_engine.segment(rgb, model.layout.mpp, model, survey.stain)
+            labels[region.slices] = wsi_engine.segment(rgb, model.layout.mpp, model, survey.stain, calculi=False)
     tissue = runs.to_mask(survey.tissue, survey.slide.extent.cells(4)).repeat(4, axis=0).repeat(4, axis=1)
     return labels * tissue[survey.slide.extent.slices]
 

@@ -11,7 +11,8 @@ from tests.support import stored
 from wsi_engine import InputError
 from wsi_engine.labels import Truth
 from wsi_engine.slides.scn_writer import Scan, write_scn
-from wsi_engine.training.datasets import Dataset, find_fields
+from wsi_engine.training.dataset import Dataset
+from wsi_engine.training.discovery import find_fields
 
 SECOND_REGION = 2500, 1800  # from the bounds
 

@@ -9,7 +9,7 @@ import numpy as np
 from distributed import Client
 
 from wsi_engine.errors import SlideError
-from wsi_engine.imaging import runs, tissue
+from wsi_engine.imaging import lumina, runs, tissue
 from wsi_engine.imaging.boxes import Box, read_mirrored
 from wsi_engine.imaging.stains import Stain, measure_stain, sample_colors
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
@@ -39,6 +39,7 @@ class Survey(NamedTuple):
     slide: Opened
     tissue: np.ndarray  # runs, OUTLINE_SHRINK times coarser than the frame
     stain: Stain
+    thresholds: lumina.Thresholds
 
     def tissue_bounds(self, box: Box) -> Box:
         """The smallest box around the tissue in a box of the frame. It is empty on glass."""
@@ -118,18 +119,21 @@ def join_overviews(slide: Opened, overviews: list[BlockOverview]) -> Survey:
         raise SlideError(f"{slide.version.path} is mostly dark, gray or of another color than H&E. {NOT_HE}")
     unscanned = runs.unite([overview.unscanned for overview in overviews])
     section = tissue.section_mask(stained, unscanned, extent, coarse.pixel_mm2)
-    return Survey(slide, section, _measure_slide_stain(slide, section))
+    patches = _spread_patches(section)
+    with slide.version.view(slide.frame) as view:  # at full resolution, because a coarse level has less contrast
+        colors = [sample_colors(view.read(patch)) for patch in patches]
+        overview = View(view.slide, coarse)
+        thresholds = lumina.find_thresholds(overview.read(patch.cells(OUTLINE_SHRINK)) for patch in patches)
+    return Survey(slide, section, measure_stain(np.concatenate([np.empty((0, 4), np.uint8), *colors])), thresholds)
 
 
-def _measure_slide_stain(slide: Opened, section: np.ndarray) -> Stain:
-    """From patches at full resolution, spread evenly over the tissue. A coarse level has less contrast."""
-    colors = [np.empty((0, 4), np.uint8)]
-    if len(section):
-        ends = np.cumsum(runs.lengths(section))
-        spots = ((np.arange(1, STAIN_PATCHES + 1) * (math.sqrt(5) - 1) / 2) % 1 * ends[-1]).astype(np.int64)
-        holders = np.searchsorted(ends, spots, side="right")
-        points = np.column_stack([section[holders, 2] - (ends[holders] - spots), section[holders, 0]])
-        patches = np.unique(points * OUTLINE_SHRINK // STAIN_PATCH_SIZE, axis=0).tolist()
-        with slide.version.view(slide.frame) as view:
-            colors += [sample_colors(view.read(Box(x, y, x + 1, y + 1).times(STAIN_PATCH_SIZE))) for x, y in patches]
-    return measure_stain(np.concatenate(colors))
+def _spread_patches(section: np.ndarray) -> list[Box]:
+    """Squares of the frame, spread evenly over the tissue."""
+    if not len(section):
+        return []
+    ends = np.cumsum(runs.lengths(section))
+    spots = ((np.arange(1, STAIN_PATCHES + 1) * (math.sqrt(5) - 1) / 2) % 1 * ends[-1]).astype(np.int64)
+    holders = np.searchsorted(ends, spots, side="right")
+    points = np.column_stack([section[holders, 2] - (ends[holders] - spots), section[holders, 0]])
+    cells = np.unique(points * OUTLINE_SHRINK // STAIN_PATCH_SIZE, axis=0).tolist()
+    return [Box(x, y, x + 1, y + 1).times(STAIN_PATCH_SIZE) for x, y in cells]

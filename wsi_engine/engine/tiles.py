@@ -1,6 +1,8 @@
 """The two passes over a slide's pixels: describe blocks, then classify batches of tiles."""
 
+from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +11,9 @@ from wsi_engine.engine.survey import Survey
 from wsi_engine.imaging import pixels, runs
 from wsi_engine.imaging.boxes import Box, ceil_div, paste
 from wsi_engine.imaging.jit import kernel
-from wsi_engine.labels import TISSUE_CLASSES
+from wsi_engine.labels import TISSUE_CLASSES, Label
 from wsi_engine.models.base import Layout, Model
+from wsi_engine.models.calculi import Calculus
 from wsi_engine.models.inference import describe_box, predict
 from wsi_engine.results.store import OUTLINE_SHRINK, SlideStore
 from wsi_engine.slides.view import View
@@ -50,7 +53,9 @@ def read_tissue(view: View, survey: Survey, index: int, box: Box) -> np.ndarray:
     return rgba
 
 
-def classify_batch(job: Job, model: Model, batch: Box, *_described: None) -> list[int]:
+def classify_batch(
+    job: Job, model: Model, batch: Box, calculi: Sequence[list[Calculus]], *_described: None
+) -> list[int]:
     """Write a batch's labels and probabilities, and count its stroma, benign and cancer pixels."""
     step = model.layout.lattice_step
     labels = np.zeros(batch.shape, np.uint8)
@@ -64,6 +69,8 @@ def classify_batch(job: Job, model: Model, batch: Box, *_described: None) -> lis
             paste(labels, batch, prediction.labels, box)
             points = prediction.points.shift(round(region.left / step), round(region.top / step))
             paste(probabilities, lattice, prediction.probabilities, points)
+    for calculus in chain(*calculi):
+        runs.fill(labels, calculus.runs, np.uint8(Label.CALCULUS), batch.left, batch.top, OUTLINE_SHRINK)
     glass = runs.invert(job.survey.tissue, batch.cells(OUTLINE_SHRINK))
     runs.fill(labels, glass, np.uint8(0), batch.left, batch.top, OUTLINE_SHRINK)
     probabilities *= _touches_tissue(job.survey, lattice, step)[..., None]

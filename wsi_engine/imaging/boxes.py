@@ -42,6 +42,10 @@ class Box(NamedTuple):
     def slices(self) -> tuple[slice, slice]:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
+    def center(self) -> "Box":
+        """The middle pixel."""
+        return Box(0, 0, 1, 1).shift((self.left + self.right) // 2, (self.top + self.bottom) // 2)
+
     def clip(self, other: "Box") -> "Box":
         return Box(
             max(self.left, other.left),

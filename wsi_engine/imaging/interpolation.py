@@ -39,6 +39,13 @@ def linear_taps(positions: np.ndarray, last: int) -> Taps:
     return _taps(before, np.arange(2), np.column_stack([1 - (positions - before), positions - before]), last)
 
 
+def gaussian_taps(positions: np.ndarray, sd: float, last: int) -> Taps:
+    """They reach at least as far as `linear_taps`, and are not normalized."""
+    before, radius = np.floor(positions), int(2.5 * sd)
+    offsets = np.arange(-radius, radius + 2)
+    return _taps(before, offsets, np.exp(-0.5 * (((positions - before)[:, None] - offsets) / max(sd, 0.5)) ** 2), last)
+
+
 def _taps(before: np.ndarray, offsets: np.ndarray, weights: np.ndarray, last: int) -> Taps:
     return Taps(np.clip(before.astype(np.int64)[:, None] + offsets, 0, last), weights.astype(np.float32))
 

@@ -1,31 +1,48 @@
 """Morphology with a flat disk, on 64 pixels at a time."""
 
-import math
-
 import numpy as np
+
+from wsi_engine.imaging.jit import kernel
 
 
 def close_disk(mask: np.ndarray, radius: float) -> np.ndarray:
     """Close a boolean mask. The result is exact at two radii or more from the border."""
-    packed = np.packbits(mask, axis=1, bitorder="little")
-    words = np.pad(packed, ((0, 0), (0, 8 + -packed.shape[1] % 8))).view("<u8")
-    closed = ~_dilate(~_dilate(words, radius), radius)
-    return np.unpackbits(closed.view(np.uint8), axis=1, count=mask.shape[1], bitorder="little").view(bool)
+    return _unpack(~_dilate(~_dilate(_pack(mask), float(radius)), float(radius)), mask.shape[1])
 
 
+def dilate_disk(mask: np.ndarray, radius: float) -> np.ndarray:
+    return _unpack(_dilate(_pack(mask), float(radius)), mask.shape[1])
+
+
+def _pack(mask: np.ndarray) -> np.ndarray:
+    packed = np.zeros((len(mask), (mask.shape[1] + 63) // 64 * 8), np.uint8)
+    packed[:, : (mask.shape[1] + 7) // 8] = np.packbits(mask, axis=1, bitorder="little")
+    return packed.view("<u8")
+
+
+def _unpack(words: np.ndarray, width: int) -> np.ndarray:
+    return np.unpackbits(words.view(np.uint8), axis=1, count=width, bitorder="little").view(bool)
+
+
+@kernel
 def _dilate(words: np.ndarray, radius: float) -> np.ndarray:
-    """A disk is a stack of rows, so widen the mask pixel by pixel and lay each width above and below."""
-    dilated, widened = np.zeros_like(words), words.ravel()
-    half_width = 0
-    for rise in range(int(radius), -1, -1):
-        while half_width < int(math.sqrt(radius**2 - rise**2)):
-            wider = widened | (widened << 1) | (widened >> 1)
-            wider[1:] |= widened[:-1] >> 63
-            wider[:-1] |= widened[1:] << 63
-            widened = wider
-            half_width += 1
-        rows = widened.reshape(words.shape)
-        kept = max(len(rows) - rise, 0)
-        dilated[rise:] |= rows[:kept]
-        dilated[:kept] |= rows[rise:]
+    """A disk is a stack of rows, so widen each row pixel by pixel, and lay each width above and below it."""
+    height, length = words.shape
+    dilated = np.zeros_like(words)
+    row, wider = np.zeros(length + 2, np.uint64), np.zeros(length + 2, np.uint64)
+    one, top = np.uint64(1), np.uint64(63)
+    for y in range(height):
+        row[1:-1] = words[y]
+        half_width = 0
+        for rise in range(int(radius), -1, -1):
+            while (half_width + 1) ** 2 + rise**2 <= radius**2:
+                for x in range(length):
+                    word = row[x + 1]
+                    wider[x + 1] = word | word << one | word >> one | row[x] >> top | row[x + 2] << top
+                row, wider = wider, row
+                half_width += 1
+            for target in (y - rise, y + rise):
+                if 0 <= target < height:
+                    for x in range(length):
+                        dilated[target, x] |= row[x + 1]
     return dilated

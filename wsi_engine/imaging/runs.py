@@ -153,3 +153,19 @@ def contains(runs: np.ndarray, points: np.ndarray) -> np.ndarray:
 def coarsen(runs: np.ndarray, size: int, cells: Box) -> np.ndarray:
     """Which of these square cells the mask touches."""
     return to_mask((runs + np.array([0, 0, size - 1], np.int32)) // size, cells)
+
+
+@kernel
+def measure_components(runs: np.ndarray, component: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Left, top, right, bottom, area and marked area of each component, in the row of its first run."""
+    measures = np.zeros((len(runs), 6), np.int64)
+    for index in range(len(runs)):
+        y, start, stop = runs[index, 0], runs[index, 1], runs[index, 2]
+        row = measures[component[index]]
+        if component[index] == index:
+            row[0], row[1] = start, y
+        row[0], row[2], row[3] = min(row[0], start), max(row[2], stop), y + 1
+        row[4] += stop - start
+        for x in range(start, stop):
+            row[5] += marked[y, np.uint32(x)]
+    return measures

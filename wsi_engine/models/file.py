@@ -6,13 +6,15 @@ import zipfile
 import zlib
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, JsonValue
 
 from wsi_engine.errors import ModelError
 from wsi_engine.files import replacing
+from wsi_engine.models.calculi import CalculusModel
+from wsi_engine.models.network import NetworkModel
 from wsi_engine.models.texture import TextureModel
 
 FORMAT_VERSION = 1
@@ -21,8 +23,9 @@ BUNDLED = Path(__file__).parent / "bundled"
 DEFAULT_MODEL = "texture"
 LARGEST_MODEL_BYTES = 500 * 2**20  # unpacked
 
-AnyModel = TextureModel
-KINDS: dict[str, type[AnyModel]] = {TextureModel.kind: TextureModel}
+TissueModel = TextureModel | NetworkModel
+AnyModel = TissueModel | CalculusModel
+KINDS: dict[str, type[AnyModel]] = {kind.kind: kind for kind in (TextureModel, NetworkModel, CalculusModel)}
 
 
 class Provenance(BaseModel):
@@ -44,8 +47,11 @@ class _Header(_Format):
     provenance: Provenance
 
 
-class StoredModel(NamedTuple):
-    model: AnyModel
+Kind = TypeVar("Kind", bound=AnyModel, covariant=True)
+
+
+class StoredModel(NamedTuple, Generic[Kind]):
+    model: Kind
     provenance: Provenance
     hash: str
 
@@ -79,7 +85,7 @@ def bundled_names() -> list[str]:
     return sorted(path.stem for path in BUNDLED.glob(f"*{SUFFIX}"))
 
 
-def load_model(name_or_path: str | Path | None = None) -> StoredModel:
+def load_model(name_or_path: str | Path | None = None) -> StoredModel[AnyModel]:
     """A bundled model by name, or a model file."""
     name_or_path = name_or_path or DEFAULT_MODEL
     path = BUNDLED / f"{name_or_path}{SUFFIX}" if name_or_path in bundled_names() else Path(name_or_path)
@@ -90,8 +96,22 @@ def load_model(name_or_path: str | Path | None = None) -> StoredModel:
     return _load(path.absolute(), path.stat().st_mtime_ns, path.stat().st_size)
 
 
+def load_tissue_model(name_or_path: str | Path | None = None) -> StoredModel[TissueModel]:
+    model, provenance, digest = load_model(name_or_path)
+    if isinstance(model, CalculusModel):
+        raise ModelError(f"{name_or_path} is a model of calculi, not of tissue. Give it with --calculi.")
+    return StoredModel(model, provenance, digest)
+
+
+def load_calculus_model(name_or_path: str | Path | None = None) -> StoredModel[CalculusModel]:
+    model, provenance, digest = load_model(name_or_path or CalculusModel.kind)
+    if not isinstance(model, CalculusModel):
+        raise ModelError(f"{name_or_path} is a model of tissue, not of calculi. Give it with --model.")
+    return StoredModel(model, provenance, digest)
+
+
 @lru_cache(maxsize=4)
-def _load(path: Path, _modified: int, size: int) -> StoredModel:
+def _load(path: Path, _modified: int, size: int) -> StoredModel[AnyModel]:
     try:
         with zipfile.ZipFile(path) as archive:
             if max(size, sum(member.file_size for member in archive.infolist())) > LARGEST_MODEL_BYTES:

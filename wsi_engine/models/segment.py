@@ -8,32 +8,48 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from wsi_engine.errors import InputError
-from wsi_engine.imaging import pixels
+from wsi_engine.imaging import pixels, runs
+from wsi_engine.imaging.lumina import find_thresholds
 from wsi_engine.imaging.stains import Stain, measure_stain, sample_colors
+from wsi_engine.labels import Label
 from wsi_engine.models.base import Model
-from wsi_engine.models.file import load_model
+from wsi_engine.models.calculi import SHRINK, CalculusModel, image_candidates, reduce_image
+from wsi_engine.models.file import load_calculus_model, load_tissue_model
 from wsi_engine.models.inference import DescribedImage, predict
 from wsi_engine.slides.slide import COARSEST_MPP, FINEST_MPP
 from wsi_engine.slides.view import resample_image, resize_labels
 
 
 def segment(
-    rgb: ArrayLike, mpp: float, model: str | Path | Model | None = None, stain: Stain | None = None
+    rgb: ArrayLike,
+    mpp: float,
+    model: str | Path | Model | None = None,
+    stain: Stain | None = None,
+    calculi: str | Path | bool = True,
 ) -> np.ndarray:
-    """Label each pixel of an H&E image: 0 background, 1 stroma, 2 benign epithelium, 3 cancer.
+    """Label each pixel of an H&E image: 0 background, 1 stroma, 2 benign epithelium, 3 cancer, 4 calculus.
 
     `rgb` holds bytes with shape (height, width, 3 or 4), at `mpp` µm a pixel. Tiles of one slide should
     share a `stain`, from `stain_statistics`. Without it, the image's own colors are used.
+    `calculi` names another model for them, or is False to leave them out.
     """
     if model is None or isinstance(model, str | Path):
-        model = load_model(model).model
+        model = load_tissue_model(model).model
     if not FINEST_MPP <= mpp <= COARSEST_MPP:
         raise InputError(f"mpp is {mpp}. Give the µm a pixel, from {FINEST_MPP} to {COARSEST_MPP} (0.5 at 20×).")
     original = _rgba(rgb)
     rgba, frame = resample_image(original, mpp, model.layout.mpp)
     described = DescribedImage(model, rgba, stain or measure_stain(sample_colors(rgba)))
     labels = predict(model, described, described.image).labels
+    if calculi:
+        _paint_calculi(labels, rgba, load_calculus_model(None if calculi is True else calculi).model)
     return resize_labels(labels, original.shape[:2], (1 / frame.downsample[0], 1 / frame.downsample[1]))
+
+
+def _paint_calculi(labels: np.ndarray, rgba: np.ndarray, model: CalculusModel) -> None:
+    coarse, fine = reduce_image(rgba)
+    for calculus in model.select(list(image_candidates(coarse, fine, find_thresholds([coarse])))):
+        runs.fill(labels, calculus.runs, np.uint8(Label.CALCULUS), 0, 0, SHRINK)
 
 
 def stain_statistics(images: Iterable[ArrayLike]) -> Stain:

@@ -6,6 +6,7 @@ import numpy as np
 
 from wsi_engine.imaging.jit import kernel
 
+SLOPE = 2.0  # turns the margins, at ±1, into scores of 0.12 and 0.88
 LANES = 128  # samples that are scored side by side
 
 

@@ -8,10 +8,8 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.interpolation import interpolate, linear_taps
 from wsi_engine.models.base import Descriptors, join_stages, sigmoid
 from wsi_engine.models.forest import Forest
-from wsi_engine.models.svm import Svm
+from wsi_engine.models.svm import SLOPE, Svm
 from wsi_engine.models.texture_descriptors import TextureDescriber, TextureSettings
-
-SVM_SLOPE = 2.0  # the SVM's margins, at ±1, become probabilities of 0.12 and 0.88
 
 
 class TextureModel(TextureDescriber):
@@ -40,7 +38,7 @@ class TextureModel(TextureDescriber):
     def epithelium(self, descriptors: Descriptors, points: Box) -> np.ndarray:
         histograms = self.stroma_stage.at(descriptors, points, self.settings.lattice_step)
         decisions = self.svm.decide(histograms.reshape(-1, histograms.shape[2]))
-        return sigmoid(SVM_SLOPE * decisions).reshape(points.shape)
+        return sigmoid(SLOPE * decisions).reshape(points.shape)
 
     def cancer(self, descriptors: Descriptors, points: Box) -> np.ndarray:
         """The forest works at half resolution, so it votes on every other point of the lattice."""

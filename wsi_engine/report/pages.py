@@ -10,7 +10,7 @@ from PIL import Image
 
 from wsi_engine import __version__
 from wsi_engine.files import replacing
-from wsi_engine.labels import COLORS, TISSUE_CLASSES, Label
+from wsi_engine.labels import COLORS, Label
 
 PALETTE = np.array([COLORS[label] for label in Label], np.uint8)
 
@@ -20,7 +20,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["fixed"] = lambda value, digits=1: "–" if value is None or value != value else f"{value:,.{digits}f}"
 _TEMPLATES.globals.update(
     version=__version__,
-    legend={label.name.lower(): f"#{bytes(COLORS[label]).hex()}" for label in TISSUE_CLASSES},
+    legend={label.name.lower(): f"#{bytes(COLORS[label]).hex()}" for label in Label if label},
 )
 
 

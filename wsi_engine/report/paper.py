@@ -13,7 +13,8 @@ from wsi_engine.models.texture_descriptors import DESCRIPTORS, TextureDescriber,
 from wsi_engine.report.pages import write_page
 from wsi_engine.results.tables import write_csv
 from wsi_engine.training import experiments, metrics
-from wsi_engine.training.datasets import Dataset, find_fields
+from wsi_engine.training.dataset import Dataset
+from wsi_engine.training.discovery import find_fields
 from wsi_engine.training.folds import split_fields
 
 STROMA_FIGURES = (
@@ -26,6 +27,7 @@ STROMA_FIGURES = (
 GLAND_FIGURES = "jaccard_benign", "overlap_benign", "jaccard_cancer", "overlap_cancer", "rand"
 HEADLINE_FIGURES = "jaccard_epithelium", "jaccard_benign", "jaccard_cancer"
 SAMPLE_SHARES = 0.005, 0.02, 0.05, 0.25, 1.0
+FIGURE_SETTING = TextureSettings(descriptor=8, window=64)
 TREE_COUNTS = 3, 5, 10, 15, 20, 30
 
 
@@ -60,7 +62,7 @@ def reproduce_paper(
         )
         for flag in (True, False)
     }
-    shares = {f"{share:.1%}": TextureSettings(sample_share=share) for share in SAMPLE_SHARES}
+    shares = {f"{share:.1%}": FIGURE_SETTING.model_copy(update={"sample_share": share}) for share in SAMPLE_SHARES}
     trials, stages, sampled, baseline, by_trees = client.gather(
         [
             *(
@@ -75,7 +77,7 @@ def reproduce_paper(
                 )
             ),
             client.submit(experiments.try_color_ratios, shared),
-            client.submit(experiments.out_of_bag_by_trees, shared, TextureSettings(), TREE_COUNTS),
+            client.submit(experiments.out_of_bag_by_trees, shared, FIGURE_SETTING, TREE_COUNTS),
         ]
     )
 

@@ -6,12 +6,13 @@ from typing import Literal
 from pydantic import BaseModel
 
 
-class Areas(BaseModel):
+class Measures(BaseModel):
     tissue_mm2: float
     tumor_mm2: float
     stroma_mm2: float
     benign_mm2: float
     cancer_mm2: float
+    calculi: int
 
 
 class SlideRecord(BaseModel):
@@ -23,10 +24,10 @@ class SlideRecord(BaseModel):
     status: Literal["ok", "failed"]
     message: str = ""
     flags: list[str] = []
-    areas: Areas | None = None
+    measures: Measures | None = None
     model: str  # hash of the model file
     settings: str  # hash of `settings_used`
-    settings_used: dict[str, float] = {}
+    settings_used: dict[str, float | str] = {}
     slide_mpp: tuple[float, float] | None = None
     version: str
     geojson: str = ""  # relative to the results folder, as is `zarr`
@@ -34,7 +35,7 @@ class SlideRecord(BaseModel):
 
     @property
     def tumor_percent(self) -> float | None:
-        return _percent(self.areas.tumor_mm2, self.areas.tissue_mm2) if self.areas else None
+        return _percent(self.measures.tumor_mm2, self.measures.tissue_mm2) if self.measures else None
 
 
 class CaseRecord(BaseModel):
@@ -44,6 +45,7 @@ class CaseRecord(BaseModel):
     tissue_mm2: float
     tumor_mm2: float
     tumor_percent: float | None
+    calculi: int
     message: str
     report: str  # relative to the results folder
 
@@ -55,7 +57,7 @@ class CaseRecord(BaseModel):
     @classmethod
     def sum_up(cls, slides: Sequence[SlideRecord], report: str) -> "CaseRecord":
         """Summed tumor over summed tissue, and no percentage unless all slides were measured, and alike."""
-        measured = [slide.areas for slide in slides if slide.areas]
+        measured = [slide.measures for slide in slides if slide.measures]
         tissue, tumor = (
             sum(areas.tissue_mm2 for areas in measured),
             sum(areas.tumor_mm2 for areas in measured),
@@ -72,6 +74,7 @@ class CaseRecord(BaseModel):
             tissue_mm2=tissue,
             tumor_mm2=tumor,
             tumor_percent=None if problem else _percent(tumor, tissue),
+            calculi=sum(areas.calculi for areas in measured),
             message=problem,
             report=report,
         )

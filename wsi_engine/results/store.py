@@ -1,4 +1,4 @@
-"""A slide's zarr store: pyramids of labels, probabilities and tissue, and the descriptor grids."""
+"""A slide's zarr store: pyramids of labels, probabilities, tissue and lumina, and the descriptor grids."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -62,6 +62,7 @@ class SlideStore(NamedTuple):
     labels: Pyramid
     probabilities: Pyramid
     tissue: Pyramid
+    lumina: Pyramid
     descriptors: list[StoredDescriptors]
 
     @classmethod
@@ -98,22 +99,25 @@ class SlideStore(NamedTuple):
             brightest=255,
         )
         center = (OUTLINE_SHRINK - 1) / 2
-        tissue = Pyramid.create(
-            path / "tissue",
-            extent.cells(OUTLINE_SHRINK),
-            name="tissue",
-            mpp=frame.coarser(OUTLINE_SHRINK).mpp,
-            block=OUTLINE_BLOCK,
-            first_center=(center * frame.mpp[0], center * frame.mpp[1]),
-            channels={"tissue": (255, 255, 255)},
-            brightest=1,
+        tissue, lumina = (
+            Pyramid.create(
+                path / name,
+                extent.cells(OUTLINE_SHRINK),
+                name=name,
+                mpp=frame.coarser(OUTLINE_SHRINK).mpp,
+                block=OUTLINE_BLOCK,
+                first_center=(center * frame.mpp[0], center * frame.mpp[1]),
+                channels={name: (255, 255, 255)},
+                brightest=1,
+            )
+            for name in ("tissue", "lumina")
         )
         zarr.create_group(path / DESCRIPTORS, zarr_format=2)
         descriptors = [
             StoredDescriptors.create(path / DESCRIPTORS / str(index), region, layout)
             for index, region in enumerate(regions)
         ]
-        return cls(path, labels, probabilities, tissue, descriptors)
+        return cls(path, labels, probabilities, tissue, lumina, descriptors)
 
     def outline_labels(self, box: Box) -> np.ndarray:
         return read_padded(self.labels.levels[1], box)

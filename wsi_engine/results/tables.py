@@ -12,7 +12,7 @@ SLIDE_COLUMNS = (
     *("stroma_mm2", "benign_mm2", "cancer_mm2", "calculi", "excluded_mm2", "flags", "reviewed"),
     *("model", "settings", "geojson", "zarr"),
 )
-CASE_COLUMNS = ("case", "status", "slides", "tissue_mm2", "tumor_mm2", "tumor_percent", "report", "message")
+CASE_COLUMNS = ("case", "status", "slides", "tissue_mm2", "tumor_mm2", "tumor_percent", "report", "calculi", "message")
 
 
 def write_tables(folder: Path, slides: Sequence[SlideRecord], cases: Sequence[CaseRecord]) -> None:
@@ -21,7 +21,7 @@ def write_tables(folder: Path, slides: Sequence[SlideRecord], cases: Sequence[Ca
 
 
 def _slide_row(slide: SlideRecord) -> dict[str, object]:
-    areas = slide.areas.model_dump() if slide.areas else {}
+    areas = slide.measures.model_dump() if slide.measures else {}
     extras = {"tumor_percent": slide.tumor_percent, "flags": " ".join(slide.flags), "reviewed": "false"}
     return slide.model_dump() | areas | extras
 

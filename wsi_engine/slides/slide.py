@@ -68,9 +68,9 @@ class Slide:
                 pyramids = [[pages[index] for index in region.directories] for region in described]
             else:
                 by_size = {(page.imagewidth, page.imagelength): page for page in reversed(pages) if page.is_tiled}
-                pyramids = [[by_size[size] for size in self.handle.level_dimensions]]
+                pyramids = [[by_size[size] for size in self.handle.level_dimensions if size in by_size]]
             for region, pyramid in zip(self.regions, pyramids, strict=True):
-                if direct and all(map(holds_jpeg_tiles, pyramid)):
+                if direct and pyramid and all(map(holds_jpeg_tiles, pyramid)):
                     planes = [JpegTilePlane(self.path, page) for page in pyramid]
                     if _same_pixels(planes[0], region.levels[0]):
                         region.levels[:] = planes

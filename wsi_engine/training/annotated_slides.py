@@ -14,7 +14,8 @@ from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.labels import EXACT_TRUTHS, Label, Truth
 from wsi_engine.results.store import OUTLINE_SHRINK
-from wsi_engine.training.classes import REGION, UNLABELLED, ClassMap
+from wsi_engine.training.classes import REGION, TRUTH_BITS, UNLABELLED, ClassMap
+from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.fields import SLIDE_CONTEXT, SlideField
 from wsi_engine.vectors.annotations import Annotation, read_annotations
 from wsi_engine.vectors.geojson import TUMOR
@@ -28,23 +29,32 @@ Shape = tuple[BaseGeometry, int]
 log = logging.getLogger(__name__)
 
 
-def annotated_fields(
-    survey: Survey, path: Path, group: str, classes: ClassMap, frame: str | None, fill_stroma: bool
-) -> list[SlideField]:
+def annotated_fields(survey: Survey, path: Path, group: str, dataset: Dataset) -> list[SlideField]:
+    geometries, meanings = placed_shapes(survey, path, dataset)
+    if not (meanings & TRUTH_BITS).any():
+        raise InputError(f"{path} labels no tissue. Give its objects classes such as Tumor, Benign and Stroma.")
+    return list(_fields(survey, group, dataset, geometries, meanings & TRUTH_BITS))
+
+
+def placed_shapes(survey: Survey, path: Path, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Single geometries on the survey's frame, and their meanings. Later ones cover earlier ones."""
     annotations = read_annotations(path)
     drawn = [item for item in annotations if shapely.get_dimensions(item.geometry) != 1]
     if len(drawn) < len(annotations):
         log.warning("%s: %d lines enclose no area and are left out.", path, len(annotations) - len(drawn))
-    shapes = _shapes(drawn, classes.look_up({item.name for item in drawn}, path), fill_stroma, path)
-    labelled = [geometry for geometry, truth in shapes if truth != UNLABELLED]
+    shapes = _shapes(
+        drawn, ClassMap(dataset.classes).look_up({item.name for item in drawn}, path), dataset.fill_stroma, path
+    )
+    labelled = [geometry for geometry, truth in shapes if truth not in (UNLABELLED, REGION)]
+    labelled = labelled or [geometry for geometry, truth in shapes if truth == REGION]
     if not labelled:
-        raise InputError(f"{path} labels no tissue. Give its objects classes such as Tumor, Benign and Stroma.")
-    origin = _origin(survey, labelled, frame, path)
+        raise InputError(f"{path} labels nothing. Give its objects classes such as Tumor, Benign and Stroma.")
+    origin = _origin(survey, labelled, dataset.frame, path)
     geometries = shapely.transform(
         np.array([geometry for geometry, _ in shapes], object),
         lambda xy: (xy + origin) / survey.slide.frame.downsample,
     )
-    return list(_fields(survey, group, geometries, np.array([truth for _, truth in shapes])))
+    return geometries, np.array([truth for _, truth in shapes])
 
 
 def _shapes(annotations: Sequence[Annotation], truths: dict[str, int], fill_stroma: bool, path: Path) -> list[Shape]:
@@ -55,16 +65,18 @@ def _shapes(annotations: Sequence[Annotation], truths: dict[str, int], fill_stro
         if is_corrected_result
         else [(item.geometry, truths[item.name]) for item in annotations]
     )
-    regions = [(geometry, int(Truth.STROMA)) for geometry, truth in shapes if truth == REGION]
+    shapes = [(part, truth) for geometry, truth in shapes for part in shapely.get_parts(geometry)]
+    meaning = int(Truth.STROMA) if fill_stroma or is_corrected_result else REGION
+    regions = [(geometry, meaning) for geometry, truth in shapes if truth == REGION]
     if fill_stroma and not regions:
         raise InputError(f"{path} marks no region for --fill-stroma. Draw one, and give it the class Region*.")
     others = sorted((shape for shape in shapes if shape[1] != REGION), key=_painting_rank)
-    return (regions if fill_stroma or is_corrected_result else []) + others
+    return regions + others
 
 
 def _painting_rank(shape: Shape) -> tuple[bool, float]:
-    rings = shapely.get_exterior_ring(shapely.get_parts(shape[0]))
-    return shape[1] != Truth.TUMOR_REGION, -np.nansum(shapely.area(shapely.polygons(rings)))
+    shell = shapely.polygons(shapely.get_exterior_ring(shape[0]))
+    return shape[1] != Truth.TUMOR_REGION, -np.nan_to_num(shapely.area(shell))
 
 
 def _follow_review(annotations: Sequence[Annotation], truths: dict[str, int]) -> list[Shape]:
@@ -128,7 +140,9 @@ def _probes(geometries: list[BaseGeometry]) -> np.ndarray:
     return np.concatenate(probes)
 
 
-def _fields(survey: Survey, group: str, geometries: np.ndarray, truths: np.ndarray) -> Iterator[SlideField]:
+def _fields(
+    survey: Survey, group: str, dataset: Dataset, geometries: np.ndarray, truths: np.ndarray
+) -> Iterator[SlideField]:
     tree = shapely.STRtree(geometries)
     for index, region in enumerate(survey.slide.regions):
         for block in Box.of_shape(region.shape).blocks(TILE_SIZE):
@@ -144,4 +158,4 @@ def _fields(survey: Survey, group: str, geometries: np.ndarray, truths: np.ndarr
                     points += [(int(x), int(y), truth) for x, y in shapely.get_coordinates(geometry)]
             points = [(x, y, truth) for x, y, truth in points if tile.overlaps(Box(x, y, x + 1, y + 1))]
             near = survey._replace(tissue=runs.crop(survey.tissue, tile.grow(SLIDE_CONTEXT).cells(OUTLINE_SHRINK)))
-            yield SlideField(near, group, index, tile, areas, np.array(points, np.int64).reshape(-1, 3))
+            yield SlideField(near, group, dataset, index, tile, areas, np.array(points, np.int64).reshape(-1, 3))

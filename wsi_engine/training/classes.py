@@ -8,7 +8,10 @@ from wsi_engine.errors import InputError
 from wsi_engine.labels import Truth
 
 UNLABELLED = 0
-REGION = 8  # marks where `--fill-stroma` fills; it is no truth of its own
+# To a tissue model, these three are unlabelled.
+REGION = 8  # marks where `--fill-stroma` fills, and where all calculi are marked
+CALCULUS, OTHER = 16, 32
+TRUTH_BITS = 7
 
 MEANINGS: dict[str, int] = {
     "stroma": Truth.STROMA,
@@ -17,6 +20,8 @@ MEANINGS: dict[str, int] = {
     "non-cancer": Truth.NOT_CANCER,
     "tumor-region": Truth.TUMOR_REGION,
     "region": REGION,
+    "calculus": CALCULUS,
+    "not-calculus": OTHER,
     "ignore": UNLABELLED,
 }
 
@@ -30,7 +35,9 @@ _USUAL_NAMES = {
     "non-cancer": r"no[nt]?(cancer|tumou?r)|nc",
     "tumor-region": r"tumou?rregion",
     "region": r"region|roi|tissue",
-    "ignore": r"ignored?|exclude|excluded|art[ie]fact|background|lumen|calculus|calculi|corporaamylacea",
+    "ignore": r"ignored?|exclude|excluded|art[ie]fact|background|unsure",
+    "calculus": r"calcul(us|i)|corp(us|ora)amylace(um|a)|concretions?",
+    "not-calculus": r"no[nt]?calculus|lumen|secretions?|debris|redcells|shedepithelium",
 }
 
 

@@ -10,13 +10,16 @@ from distributed import Client
 
 from wsi_engine.engine.cluster import connect, share
 from wsi_engine.errors import InputError
-from wsi_engine.models.file import load_model
+from wsi_engine.models.calculi import CalculusSettings
+from wsi_engine.models.file import load_calculus_model, load_tissue_model
 from wsi_engine.training import metrics
-from wsi_engine.training.datasets import Dataset, find_fields, map_examples
+from wsi_engine.training.calculi import CalculusEvaluation, evaluate_calculi
+from wsi_engine.training.calculus_samples import labelled_candidates
+from wsi_engine.training.discovery import find_fields, map_examples
 from wsi_engine.training.fields import Field
 from wsi_engine.training.folds import split_fields
 from wsi_engine.training.scoring import Score, confusion, patch_figures, score_example
-from wsi_engine.training.train import Inputs, Trainer, draw_samples, prepare
+from wsi_engine.training.train import Inputs, Trainer, draw_samples, prepare, training_options
 
 MOST_PICTURES = 60
 
@@ -41,16 +44,22 @@ def evaluate(
     workers: int | None = None,
     scheduler: str | None = None,
     **options: Any,
-) -> Evaluation:
+) -> Evaluation | CalculusEvaluation:
     """Score a model. With `folds`, train as `train` would, and score each group with a model that never saw it."""
-    from wsi_engine.report.evaluation import write_evaluation
+    from wsi_engine.report.evaluation import write_calculus_evaluation, write_evaluation
 
     datasets, trainer = prepare(inputs, model, options)
-    if folds is None and (
-        unused := [name for name, value in options.items() if value is not None and name not in Dataset.model_fields]
-    ):
+    if isinstance(trainer, CalculusSettings):
+        calculi, provenance, _ = load_calculus_model(model)
+        with connect(client, workers=workers, scheduler=scheduler) as cluster:
+            images = labelled_candidates(cluster, datasets)
+        table = evaluate_calculi(images, calculi, provenance.training_data, trainer, folds)
+        if out is not None:
+            write_calculus_evaluation(Path(out), table)
+        return table
+    if folds is None and (unused := list(training_options(options))):
         raise InputError(f"{unused[0]} is a setting for training. Give --folds as well, or leave it out.")
-    stored = load_model(model)
+    stored = load_tissue_model(model)
     with connect(client, workers=workers, scheduler=scheduler) as cluster:
         fields = find_fields(cluster, datasets, trainer.mpp)
         pictured = frozenset(field.name for field in fields[:: len(fields) // MOST_PICTURES + 1])

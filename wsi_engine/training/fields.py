@@ -16,11 +16,12 @@ from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.stains import Stain, sample_colors
 from wsi_engine.slides.view import resample_image, resize_labels
-from wsi_engine.training.classes import ClassMap
+from wsi_engine.training.classes import TRUTH_BITS, ClassMap
+from wsi_engine.training.dataset import Dataset
 
 NO_POINTS = np.empty((0, 3), np.int64)
 LARGEST_IMAGE_PIXELS = 8192**2
-SLIDE_CONTEXT = 512  # real neighbors around an annotated tile
+SLIDE_CONTEXT = 384  # real neighbors around an annotated tile; a multiple of every model's alignment
 
 MASK_VALUES = {"0": "ignore", "1": "stroma", "2": "benign", "3": "cancer"}
 MASK_COLORS = {  # the paper's: red is high-grade cancer and yellow low-grade
@@ -39,6 +40,7 @@ class Example(NamedTuple):
     name: str
     source: str  # the name of the image or slide
     group: str
+    dataset: Dataset
     identity: str  # a hash of the pixels, or of the slide
     rgba: np.ndarray
     truth: np.ndarray  # Truth values
@@ -63,7 +65,7 @@ class ImageField(NamedTuple):
     labels: Path | int
     mpp: float
     group: str
-    classes: ClassMap
+    dataset: Dataset
     stain: Stain | None = None  # of its group
 
     @property
@@ -78,7 +80,7 @@ class ImageField(NamedTuple):
         original = pixels.from_image(open_image(self.image))
         rgba, frame = resample_image(original, self.mpp, model_mpp)
         if isinstance(self.labels, Path):
-            truth = read_mask(self.labels, self.classes)
+            truth = read_mask(self.labels, ClassMap(self.dataset.classes))
             if truth.shape != original.shape[:2]:
                 raise InputError(
                     f"{self.labels} has {truth.shape[1]} × {truth.shape[0]} pixels, and its image has "
@@ -93,6 +95,7 @@ class ImageField(NamedTuple):
             self.name,
             self.name,
             self.group,
+            self.dataset,
             identity,
             rgba,
             truth,
@@ -109,6 +112,7 @@ class SlideField(NamedTuple):
 
     survey: Survey  # with the tissue near the tile only
     group: str
+    dataset: Dataset
     region: int
     tile: Box
     areas: list[tuple[BaseGeometry, int]]  # each with its truth; later ones cover earlier ones
@@ -132,6 +136,7 @@ class SlideField(NamedTuple):
             self.name,
             slide.version.path.name,
             self.group,
+            self.dataset,
             slide.fingerprint,
             rgba,
             truth,
@@ -188,4 +193,4 @@ def _translate(codes: np.ndarray, spelling: str, usual: dict[str, str], classes:
     names = [spelling.format(code) for code in present.tolist()]
     names = [usual.get(name, name) if classes.find(name) is None else name for name in names]
     truths = classes.look_up(names, path)
-    return np.array([truths[name] & 7 for name in names], np.uint8)[np.searchsorted(present, codes)]
+    return np.array([truths[name] & TRUTH_BITS for name in names], np.uint8)[np.searchsorted(present, codes)]

@@ -6,7 +6,7 @@ import numpy as np
 from distributed import Client
 
 from wsi_engine.errors import InputError
-from wsi_engine.training.datasets import map_examples
+from wsi_engine.training.discovery import map_examples
 from wsi_engine.training.fields import Example, Field
 
 

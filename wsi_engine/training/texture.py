@@ -20,6 +20,7 @@ from wsi_engine.models.svm import Svm
 from wsi_engine.models.texture import TextureModel
 from wsi_engine.models.texture_descriptors import TextureDescriber, TextureSettings
 from wsi_engine.training.fields import Example
+from wsi_engine.training.svm import svm_arrays
 
 if TYPE_CHECKING:
     from sklearn.ensemble import RandomForestClassifier
@@ -166,15 +167,7 @@ def fit_svm(windows: Windows, sigma: float) -> Svm:
     scaler = StandardScaler().fit(windows.histograms)
     fitted = SVC(C=SVM_PENALTY, gamma=gamma, class_weight="balanced")
     fitted.fit(scaler.transform(windows.histograms), windows.truths != Truth.STROMA)
-    root = np.sqrt(gamma)
-    arrays = (
-        scaler.mean_,
-        root / scaler.scale_,
-        root * fitted.support_vectors_,
-        fitted.dual_coef_[0],
-        fitted.intercept_[0],
-    )
-    return Svm(*(np.array(array, np.float32) for array in arrays))
+    return svm_arrays(fitted, scaler.mean_, scaler.scale_)
 
 
 def fit_forest(texture: np.ndarray, is_cancer: np.ndarray, settings: TextureSettings) -> "RandomForestClassifier":

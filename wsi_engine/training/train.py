@@ -8,18 +8,27 @@ from distributed import Client
 
 from wsi_engine import __version__
 from wsi_engine.engine.cluster import connect, share
+from wsi_engine.errors import InputError
+from wsi_engine.models.calculi import CalculusModel, CalculusSettings
 from wsi_engine.models.file import (
     AnyModel,
     Provenance,
     StoredModel,
+    TissueModel,
     load_model,
     require_replaceable,
     save_model,
 )
+from wsi_engine.models.network import NetworkModel, NetworkSettings
 from wsi_engine.models.texture_descriptors import TextureSettings
 from wsi_engine.settings import checked
-from wsi_engine.training.datasets import Dataset, find_fields, map_examples
+from wsi_engine.training.adapt import HeadTrainer
+from wsi_engine.training.calculi import Samples, fit_calculi
+from wsi_engine.training.calculus_samples import labelled_candidates
+from wsi_engine.training.dataset import Dataset
+from wsi_engine.training.discovery import find_fields, map_examples
 from wsi_engine.training.fields import Example, Field
+from wsi_engine.training.recipe import Recipe, read_recipe
 from wsi_engine.training.texture import TextureTrainer
 
 Inputs = str | Path | Iterable[str | Path]
@@ -36,7 +45,7 @@ class Trainer(Protocol):
     def sample(self, example: Example, fields: int) -> Any:
         """What one field gives to training. It runs on a worker, and `fields` bounds each one's share of memory."""
 
-    def fit(self, samples: Sequence[Any]) -> tuple[AnyModel, dict[str, float]]:
+    def fit(self, samples: Sequence[Any]) -> tuple[TissueModel, dict[str, float]]:
         """The model, and figures about the fit."""
 
 
@@ -55,7 +64,7 @@ def train(
     workers: int | None = None,
     scheduler: str | None = None,
     **options: Any,
-) -> StoredModel:
+) -> StoredModel[AnyModel]:
     """Fit a model to annotated slides, image and mask pairs, or labelled patches, and write it to `out`.
 
     `options` say how to read the data (mpp, classes, annotations, frame, fill_stroma), or are the model's settings.
@@ -63,22 +72,62 @@ def train(
     datasets, trainer = prepare(inputs, model, options)
     require_replaceable(Path(out))
     with connect(client, workers=workers, scheduler=scheduler) as cluster:
-        drawn = draw_samples(cluster, trainer, find_fields(cluster, datasets, trainer.mpp))
-    fitted, figures = trainer.fit([item.samples for item in drawn])
-    identities = sorted({item.identity for item in drawn} | set(trainer.inherited_data))
-    save_model(Path(out), fitted, Provenance(version=__version__, training_data=identities, figures=figures))
+        fitted, identities, figures = _fit(cluster, datasets, trainer)
+    save_model(Path(out), fitted, Provenance(version=__version__, training_data=sorted(identities), figures=figures))
     return load_model(Path(out))
 
 
-def prepare(inputs: Inputs, model: str | Path | None, options: Mapping[str, Any]) -> tuple[list[Dataset], Trainer]:
-    settings = {
-        name: value for name, value in options.items() if name not in Dataset.model_fields and value is not None
-    }
+def _fit(
+    client: Client, datasets: list[Dataset], trainer: Trainer | CalculusSettings
+) -> tuple[AnyModel, set[str], dict[str, float]]:
+    if isinstance(trainer, CalculusSettings):
+        images = labelled_candidates(client, datasets)
+        samples = Samples.of(images)
+        is_calculus = samples.is_calculus
+        counts: dict[str, float] = {"calculi": int(is_calculus.sum()), "other_candidates": int((~is_calculus).sum())}
+        return fit_calculi(samples, trainer), {image.identity for image in images}, counts
+    drawn = draw_samples(client, trainer, find_fields(client, datasets, trainer.mpp))
+    fitted, figures = trainer.fit([item.samples for item in drawn])
+    return fitted, {item.identity for item in drawn} | set(trainer.inherited_data), figures
+
+
+def prepare(
+    inputs: Inputs, model: str | Path | None, options: Mapping[str, Any]
+) -> tuple[list[Dataset], Trainer | CalculusSettings]:
+    """The data, and the trainer that the model and the options call for."""
     reading = {name: value for name, value in options.items() if name in Dataset.model_fields}
+    settings = training_options(options)
     paths = [inputs] if isinstance(inputs, str | Path) else inputs
     datasets = [checked(Dataset, {**reading, "path": path}) for path in paths]
-    base = load_model(model).model
-    return datasets, TextureTrainer(checked(TextureSettings, base.settings.model_dump() | settings), base.svm)
+    full, recipe_path = settings.pop("full", False), settings.pop("recipe", None)
+    if full or recipe_path:
+        if model not in (None, NetworkModel.kind):
+            raise InputError("--full and --recipe train a network from the start. Leave out --model.")
+        return _prepare_full(datasets, read_recipe(Path(recipe_path)) if recipe_path else Recipe(), settings)
+    base, provenance, _ = load_model(model)
+    settings, source = base.settings.model_dump() | settings, f"A setting of the {base.kind} model (see --model)"
+    if isinstance(base, CalculusModel):
+        return datasets, checked(CalculusSettings, settings, source)
+    if isinstance(base, NetworkModel):
+        return datasets, HeadTrainer(base, checked(NetworkSettings, settings, source), provenance.training_data)
+    return datasets, TextureTrainer(checked(TextureSettings, settings, source), base.svm)
+
+
+def training_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in Dataset.model_fields and value is not None}
+
+
+def _prepare_full(datasets: list[Dataset], recipe: Recipe, settings: dict[str, Any]) -> tuple[list[Dataset], Trainer]:
+    try:
+        from wsi_engine.training.network.fit import NetworkTrainer
+    except ModuleNotFoundError as error:
+        raise InputError(f"Full training needs {error.name}. In the checkout, run: pip install '.[train]'") from error
+    if recipe.data:
+        datasets = [
+            each.model_copy(update={"path": root.path / each.path}) for root in datasets for each in recipe.data
+        ]
+    model = checked(NetworkSettings, recipe.model.model_dump() | settings)
+    return datasets, NetworkTrainer(recipe.model_copy(update={"model": model}))
 
 
 def draw_samples(client: Client, trainer: Trainer, fields: Sequence[Field]) -> list[Drawn]:

@@ -1,6 +1,6 @@
 """Writing GeoJSON that QuPath 0.4 and later imports."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -19,35 +19,40 @@ PREDICTED_LABEL = "Predicted label"  # a measurement, which outlives a change of
 class ObjectClass(NamedTuple):
     name: str
     color: tuple[int, int, int]  # QuPath drops the whole file over a class without one
-    label: Label | None = None  # glands are detections, which QuPath handles by the million
+    is_detection: bool = False  # QuPath handles these by the million
+    label: Label | None = None
 
 
 TISSUE = ObjectClass("Tissue", (90, 90, 90))
 TUMOR = ObjectClass("Tumor", (200, 0, 0))
-CANCER_GLAND = ObjectClass("Cancer gland", COLORS[Label.CANCER], Label.CANCER)
-BENIGN_GLAND = ObjectClass("Benign gland", COLORS[Label.BENIGN], Label.BENIGN)
+CANCER_GLAND = ObjectClass("Cancer gland", COLORS[Label.CANCER], True, Label.CANCER)
+BENIGN_GLAND = ObjectClass("Benign gland", COLORS[Label.BENIGN], True, Label.BENIGN)
+CALCULUS = ObjectClass("Calculus", COLORS[Label.CALCULUS], True, Label.CALCULUS)
+LUMEN = ObjectClass("Lumen", (86, 180, 233), True)
 
 
-def encode_features(polygons: np.ndarray, kind: ObjectClass, pixel_um2: float) -> bytes:
+def encode_features(
+    polygons: np.ndarray, kind: ObjectClass, pixel_um2: float, measurements: Mapping[str, list[float]] | None = None
+) -> bytes:
     """Features for valid polygons with whole coordinates, separated by commas."""
     if not len(polygons):
         return b""
     _, points, (ring_starts, polygon_starts) = shapely.to_ragged_array(polygons)
     points = points.astype(np.int32)
     rings = [points[start:stop] for start, stop in pairwise(ring_starts.tolist())]
-    areas = np.round(shapely.area(polygons) * pixel_um2, 1).tolist()
+    columns = {"Area µm^2": np.round(shapely.area(polygons) * pixel_um2, 1).tolist(), **(measurements or {})}
     predicted = {PREDICTED_LABEL: kind.label} if kind.label else {}
     features = [
         {
             "type": "Feature",
             "geometry": {"type": "Polygon", "coordinates": rings[start:stop]},
             "properties": {
-                "objectType": "detection" if kind.label else "annotation",
+                "objectType": "detection" if kind.is_detection else "annotation",
                 "classification": {"name": kind.name, "color": kind.color},
-                "measurements": {"Area µm^2": area, **predicted},
+                "measurements": dict(zip(columns, values, strict=True), **predicted),
             },
         }
-        for (start, stop), area in zip(pairwise(polygon_starts.tolist()), areas, strict=True)
+        for (start, stop), *values in zip(pairwise(polygon_starts.tolist()), *columns.values(), strict=True)
     ]
     return orjson.dumps(features, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
 

@@ -12,6 +12,7 @@ from wsi_engine.labels import Label
 from wsi_engine.vectors.outlines import trace
 
 THINNEST_LINING_UM = 4.0
+LUMINAL = np.array([Label.BACKGROUND, Label.CALCULUS], np.uint8)
 
 
 class TumorRule(BaseModel):
@@ -29,7 +30,7 @@ class TumorRule(BaseModel):
         """Tumor, but for lumens wider than the merge distance. Exact at `reach` or more from the border."""
         radius = self.merge_distance_um / 2 / mpp
         benign = labels == np.uint8(Label.BENIGN)
-        benign |= close_disk(benign, radius) & (labels == np.uint8(Label.BACKGROUND))
+        benign |= close_disk(benign, radius) & ((labels == LUMINAL[0]) | (labels == LUMINAL[1]))
         return close_disk(labels == np.uint8(Label.CANCER), radius) & tissue & ~benign
 
     def outline(self, labels: np.ndarray, tissue: np.ndarray, mpp: float) -> np.ndarray:
@@ -65,5 +66,5 @@ def _is_lumen(hole: shapely.Polygon, labels: np.ndarray, tissue: np.ndarray, shr
     inside = shapely.contains_xy(hole, xs * shrink + shrink // 2 + 0.5, ys * shrink + shrink // 2 + 0.5)
     counts = np.bincount(labels[box.slices][inside], minlength=len(Label))
     lining_um = counts[Label.BENIGN] * shrink**2 * mpp / hole.length
-    is_empty = 2 * counts[Label.BACKGROUND] > counts.sum()
+    is_empty = 2 * counts[LUMINAL].sum() > counts.sum()
     return bool(is_empty and lining_um < THINNEST_LINING_UM and tissue[box.slices][inside].all())

@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import pydantic
 from distributed import Client
 
-from wsi_engine.engine.survey import survey_slide
+from wsi_engine.engine.survey import Survey, survey_slide
 from wsi_engine.errors import InputError
 from wsi_engine.imaging.stains import Stain, measure_stain
 from wsi_engine.labels import Truth
 from wsi_engine.slides.find import SlideFile, find_slides
-from wsi_engine.slides.slide import COARSEST_MPP, FINEST_MPP
 from wsi_engine.training.annotated_slides import annotated_fields
 from wsi_engine.training.classes import ClassMap
+from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.fields import Field, ImageField
 from wsi_engine.training.tables import read_table
 from wsi_engine.vectors.annotations import ANNOTATION_SUFFIXES
@@ -33,19 +32,6 @@ Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
-class Dataset(pydantic.BaseModel):
-    """A folder or a slide, and how to read its labels."""
-
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
-
-    path: Path
-    mpp: float | None = pydantic.Field(default=None, ge=FINEST_MPP, le=COARSEST_MPP)
-    classes: dict[str, str] = {}
-    annotations: Path | None = None
-    frame: str | None = None
-    fill_stroma: bool = False
-
-
 def find_fields(client: Client, datasets: Sequence[Dataset], model_mpp: float) -> list[Field]:
     """The labelled fields of all datasets, each with the stain statistics that a run would use."""
     fields: list[Field] = []
@@ -53,7 +39,8 @@ def find_fields(client: Client, datasets: Sequence[Dataset], model_mpp: float) -
         if _child(dataset.path, "masks") or _child(dataset.path, "labels.csv"):
             fields += _with_group_stains(client, _image_fields(dataset), model_mpp)
         else:
-            fields += _slide_fields(client, dataset, model_mpp)
+            for slide in annotated_slides(client, dataset, model_mpp):
+                fields += annotated_fields(*slide, dataset)
     return fields
 
 
@@ -126,7 +113,9 @@ def _image_fields(dataset: Dataset) -> list[ImageField]:
     if table := _child(folder, "groups.csv"):
         groups = {key: row["group"].casefold() for key, row in _rows(table, images, {"group": GROUP_HEADINGS}).items()}
     return [
-        ImageField(path, labels[key], dataset.mpp, groups[key], classes) for key, path in images.items() if labels[key]
+        ImageField(path, labels[key], dataset.mpp, groups[key], dataset)
+        for key, path in images.items()
+        if labels[key] and any(map(path.match, dataset.only))
     ]
 
 
@@ -180,7 +169,8 @@ def _group_stain(parcel: _Parcel, model_mpp: float) -> Stain:
     )
 
 
-def _slide_fields(client: Client, dataset: Dataset, model_mpp: float) -> Iterator[Field]:
+def annotated_slides(client: Client, dataset: Dataset, model_mpp: float) -> Iterator[tuple[Survey, Path, str]]:
+    """Each slide's survey, annotation file and group."""
     slides = find_slides([dataset.path])
     annotated = {slide: path for slide in slides if (path := _annotation_file(slide, dataset.annotations))}
     if not annotated:
@@ -200,7 +190,7 @@ def _slide_fields(client: Client, dataset: Dataset, model_mpp: float) -> Iterato
     for slide, path in annotated.items():
         survey = survey_slide(client, slide.path, model_mpp, dataset.mpp)
         group = slide.case if by_case else f"{slide.case}/{slide.name}"
-        yield from annotated_fields(survey, path, group, ClassMap(dataset.classes), dataset.frame, dataset.fill_stroma)
+        yield survey, path, group
 
 
 def _annotation_file(slide: SlideFile, elsewhere: Path | None) -> Path | None:

@@ -1,0 +1,91 @@
+"""The `calculi` model: principal components of a candidate's features, and an RBF SVM on them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from wsi_engine.imaging import lumina, runs
+from wsi_engine.imaging.boxes import Box, read_mirrored
+from wsi_engine.imaging.lumina import Body, Thresholds
+from wsi_engine.models.base import sigmoid
+from wsi_engine.models.calculus_features import FEATURE_SETS, ZOOM, Candidate, describe_body
+from wsi_engine.models.svm import SLOPE, Svm
+from wsi_engine.slides.planes import ArrayPlane, ResampledPlane
+
+SHRINK = 4  # pixels of a tissue model to a pixel of the candidates
+IMAGE_MARGIN = 64  # an image is mirrored this far, so that a body which its edge cuts is whole again
+
+
+class CalculusSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    features: Literal["paper", "shape", "all"] = Field(default="shape", description="the paper's 70, ours, or both")
+    seed: int = Field(default=0, ge=0, description="seed of the folds")
+
+
+class Calculus(NamedTuple):
+    runs: np.ndarray  # at the candidates' pixel size
+    score: float
+
+
+class CalculusModel:
+    kind = "calculi"
+
+    def __init__(self, settings: CalculusSettings, center: np.ndarray, projection: np.ndarray, svm: Svm) -> None:
+        count = len(FEATURE_SETS[settings.features])
+        fits = center.shape == projection.shape[:1] == (count,) and projection.ndim == 2
+        if not (fits and center.dtype == projection.dtype == np.float64 and svm.fits(projection.shape[1])):
+            raise ValueError("its classifier does not fit its features")
+        self.settings, self.center, self.projection, self.svm = settings, center, projection, svm
+
+    @classmethod
+    def from_parts(cls, settings: Mapping[str, object], arrays: Mapping[str, np.ndarray]) -> "CalculusModel":
+        svm = Svm(*(arrays[f"svm.{name}"] for name in Svm._fields))
+        return cls(CalculusSettings.model_validate(settings), arrays["center"], arrays["projection"], svm)
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        svm = {f"svm.{name}": array for name, array in self.svm._asdict().items()}
+        return {"center": self.center, "projection": self.projection, **svm}
+
+    def score(self, features: np.ndarray) -> np.ndarray:
+        """From 0 to 1 for each row of all features. Above 0.5 is a calculus."""
+        chosen = features[:, FEATURE_SETS[self.settings.features]]
+        return sigmoid(SLOPE * self.svm.decide((chosen - self.center) @ self.projection))
+
+    def select(self, candidates: Sequence[Candidate]) -> list[Calculus]:
+        scores = (float(self.score(candidate.features[None])[0]) for candidate in candidates)
+        return [
+            Calculus(runs.find_runs(body.mask, *body.box[:2]), score)
+            for (body, _), score in zip(candidates, scores, strict=True)
+            if score > 0.5
+        ]
+
+
+def reduce_image(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An image at a tissue model's pixel size, reduced for candidates and for their features."""
+    extents = {factor: Box.of_shape(rgba.shape).cells(factor) for factor in (SHRINK, SHRINK // ZOOM)}
+    coarse, fine = (
+        ResampledPlane(ArrayPlane(rgba), (factor, factor), box).read(box) for factor, box in extents.items()
+    )
+    return coarse, fine
+
+
+def image_candidates(coarse: np.ndarray, fine: np.ndarray, thresholds: Thresholds) -> Iterator[Candidate]:
+    """The candidates of an image in memory, given at their own pixel size and ZOOM times finer."""
+    extent = Box.of_shape(coarse.shape)
+    mirrored = read_mirrored(ArrayPlane(coarse).read, extent, extent.grow(IMAGE_MARGIN))
+    _, bodies = lumina.find_lumina(mirrored, np.ones(mirrored.shape[:2], bool), thresholds)
+    read = partial(read_mirrored, ArrayPlane(fine).read, Box.of_shape(fine.shape))
+    return (
+        describe_body(body, read) for body in bodies_centered_in(bodies, -IMAGE_MARGIN, -IMAGE_MARGIN, extent.grow(1))
+    )
+
+
+def bodies_centered_in(bodies: Sequence[Body], left: int, top: int, box: Box) -> list[Body]:
+    """Move bodies out of a window whose corner is (left, top), and keep those that the box owns."""
+    moved = (body._replace(box=body.box.shift(left, top)) for body in bodies)
+    return [body for body in moved if box.overlaps(body.box.center())]

@@ -1,0 +1,156 @@
+"""Fitting and cross-validating the `calculi` model."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wsi_engine.errors import InputError
+from wsi_engine.models.calculi import CalculusModel, CalculusSettings
+from wsi_engine.models.calculus_features import FEATURE_SETS
+from wsi_engine.training.calculus_samples import Labelled
+from wsi_engine.training.svm import svm_arrays
+
+KEPT_VARIANCE = 0.98
+REPEATS, FOLDS, INNER_FOLDS = 10, 5, 3
+
+
+class Samples(NamedTuple):
+    features: np.ndarray
+    is_calculus: np.ndarray
+    groups: np.ndarray
+
+    def at(self, rows: np.ndarray) -> "Samples":
+        return Samples(*(column[rows] for column in self))
+
+    @classmethod
+    def of(cls, images: Sequence[Labelled]) -> "Samples":
+        rows = [(*row, image.group) for image in images for row in zip(image.features, image.is_calculus, strict=True)]
+        if not rows:
+            raise InputError("No labelled object became a candidate. Mark calculi, and a Region around them.")
+        return cls(*map(np.array, zip(*rows, strict=True)))
+
+
+class Tuning(NamedTuple):
+    """The free choices of the SVM. The paper names none."""
+
+    penalty: float = 3.0
+    sharpness: float = 0.1  # gamma, times the features' total variance
+    balance: float = 0.5  # 1 weighs the two classes alike, and 0 each candidate
+
+
+TUNINGS = [Tuning(*kernel, balance) for kernel in ((3, 0.1), (1, 1), (3, 0.3), (10, 0.03)) for balance in (0.5, 1)]
+
+
+def fit_calculi(samples: Samples, settings: CalculusSettings) -> CalculusModel:
+    """Choose the SVM's tuning by cross-validation inside these samples, and fit it to them all."""
+    if samples.is_calculus.all() or not samples.is_calculus.any():
+        raise InputError("Training needs candidates that are calculi and others that are not. Mark more of both.")
+    if min(len(set(samples.groups[samples.is_calculus == flag])) for flag in (False, True)) < 2 * INNER_FOLDS:
+        return _fit(samples, settings, Tuning())
+    splits = _splits(samples, INNER_FOLDS, settings.seed)
+
+    def merit(tuning: Tuning) -> float:
+        """Most candidates on a slide are no calculi, so specificity counts double."""
+        called = np.zeros(len(samples.groups), bool)
+        for training, test in splits:
+            called[test] = _fit(samples.at(training), settings, tuning).score(samples.features[test]) > 0.5
+        outcomes = count_outcomes(samples.is_calculus, called)
+        return outcomes["sensitivity"] + 2 * outcomes["specificity"]
+
+    return _fit(samples, settings, max(TUNINGS, key=merit))
+
+
+def _splits(samples: Samples, folds: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    with warnings.catch_warnings(action="ignore"):  # a class may have fewer members than there are folds
+        return list(StratifiedGroupKFold(folds, shuffle=True, random_state=seed).split(*samples))
+
+
+def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> CalculusModel:
+    """The paper fits its PCA on training and test data together. This sees the training data alone."""
+    from sklearn.decomposition import PCA
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.svm import SVC
+
+    chosen, is_calculus = samples.features[:, FEATURE_SETS[settings.features]], samples.is_calculus
+    scaler = StandardScaler().fit(chosen)
+    analysis = PCA(KEPT_VARIANCE, svd_solver="full").fit(scaler.transform(chosen))
+    projection = analysis.components_.T / scaler.scale_[:, None]
+    weights = {True: ((~is_calculus).sum() / is_calculus.sum()) ** tuning.balance}
+    fitted = SVC(C=tuning.penalty, gamma=tuning.sharpness / chosen.shape[1], class_weight=weights)
+    fitted.fit((chosen - scaler.mean_) @ projection, is_calculus)
+    count = projection.shape[1]
+    return CalculusModel(settings, scaler.mean_, projection, svm_arrays(fitted, np.zeros(count), np.ones(count)))
+
+
+def count_outcomes(is_calculus: np.ndarray, called: np.ndarray) -> dict[str, float]:
+    """A column of the paper's Table 1."""
+    true_negatives, false_positives, false_negatives, true_positives = np.bincount(
+        2 * is_calculus + called, minlength=4
+    )
+
+    def percent(right: int, wrong: int) -> float:
+        return float(100 * right / (right + wrong)) if right + wrong else np.nan
+
+    return {
+        "accuracy": percent(true_positives + true_negatives, false_positives + false_negatives),
+        "sensitivity": percent(true_positives, false_negatives),
+        "specificity": percent(true_negatives, false_positives),
+        "true_negatives": int(true_negatives),
+        "false_positives": int(false_positives),
+        "false_negatives": int(false_negatives),
+        "true_positives": int(true_positives),
+    }
+
+
+def cross_validate(samples: Samples, settings: CalculusSettings, folds: int) -> list[dict[str, float]]:
+    """The paper's Table 1, with each group kept on one side of every split."""
+    features, is_calculus, groups = samples
+    if not 2 <= folds <= len(set(groups)):
+        raise InputError(f"{len(set(groups))} slides or groups cannot be split into {folds} folds. Give fewer --folds.")
+    repeats = []
+    for repeat in range(REPEATS):
+        called, seconds, fits = np.zeros(len(groups), bool), [], []
+        for training, test in _splits(samples, folds, REPEATS * settings.seed + repeat):
+            start = time.perf_counter()
+            model = fit_calculi(samples.at(training), settings)
+            seconds.append(time.perf_counter() - start)
+            fits.append(100 * np.mean((model.score(features[training]) > 0.5) == is_calculus[training]))
+            called[test] = model.score(features[test]) > 0.5
+        extras = {"training_accuracy": float(np.mean(fits)), "training_seconds": float(np.mean(seconds))}
+        repeats.append(count_outcomes(is_calculus, called) | extras)
+    return repeats
+
+
+class CalculusEvaluation(NamedTuple):
+    repeats: list[dict[str, float]]  # cross-validation; empty if there are too few groups
+    overall: dict[str, float]
+    seen_in_training: list[str]
+
+
+def evaluate_calculi(
+    images: Sequence[Labelled], model: CalculusModel, seen: Sequence[str], settings: CalculusSettings, folds: int | None
+) -> CalculusEvaluation:
+    """How the finder does, how the given model does on what it did not see, and how training here would do."""
+    samples, marked = Samples.of(images), sum(image.marked for image in images)
+    overall = {
+        "candidates": len(samples.groups),
+        "groups": len(set(samples.groups)),
+        "marked_calculi": marked,
+        "finder_recall": 100 * sum(image.found for image in images) / marked if marked else np.nan,
+    }
+    unseen = [image for image in images if image.identity not in seen and image.features]
+    if unseen:
+        features, is_calculus, _ = Samples.of(unseen)
+        outcomes = count_outcomes(is_calculus, model.score(features) > 0.5)
+        overall |= {f"model_{name}_on_unseen": value for name, value in outcomes.items()}
+    can_split = len(set(samples.groups[samples.is_calculus])) >= FOLDS
+    repeats = cross_validate(samples, settings, folds or FOLDS) if folds or can_split else []
+    overall |= {
+        f"cross_validated_{name}": float(np.mean([each[name] for each in repeats])) for name in (repeats or [{}])[0]
+    }
+    return CalculusEvaluation(repeats, overall, [image.identity for image in images if image.identity in seen])

@@ -1,0 +1,133 @@
+"""Labelled candidates for the `calculi` model: from annotated slides, or from a list of points in images."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from distributed import Client
+from pydantic import BaseModel, Field
+
+from wsi_engine.engine.calculi import block_candidates
+from wsi_engine.engine.cluster import share
+from wsi_engine.engine.survey import Survey
+from wsi_engine.imaging import lumina, pixels
+from wsi_engine.imaging.boxes import Box
+from wsi_engine.models.calculi import image_candidates, reduce_image
+from wsi_engine.models.calculus_features import Candidate
+from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
+from wsi_engine.settings import checked
+from wsi_engine.slides.view import resample_image
+from wsi_engine.training.annotated_slides import placed_shapes
+from wsi_engine.training.classes import CALCULUS, UNLABELLED, ClassMap
+from wsi_engine.training.dataset import Dataset
+from wsi_engine.training.discovery import IMAGE_HEADINGS, annotated_slides
+from wsi_engine.training.fields import open_image
+from wsi_engine.training.tables import read_table
+
+MPP = lumina.MPP / OUTLINE_SHRINK
+
+
+class Labelled(NamedTuple):
+    """The labelled candidates of one image or slide."""
+
+    group: str
+    identity: str
+    features: list[np.ndarray]
+    is_calculus: list[bool]
+    marked: int  # calculi in the labels
+    found: int  # those that became candidates
+
+
+class _Row(BaseModel):
+    image: str
+    label: str
+    x: float = Field(ge=0)
+    y: float = Field(ge=0)
+    mpp: float = Field(ge=0.05, le=2.5)
+    group: str | None = None
+
+
+def labelled_candidates(client: Client, datasets: Sequence[Dataset]) -> list[Labelled]:
+    found = []
+    for dataset in datasets:
+        if dataset.annotations and dataset.annotations.suffix.lower() == ".csv":
+            found += _from_list(client, dataset, dataset.annotations)
+        else:
+            found += [_from_slide(client, *slide, dataset) for slide in annotated_slides(client, dataset, MPP)]
+    return found
+
+
+def _from_slide(client: Client, survey: Survey, path: Path, group: str, dataset: Dataset) -> Labelled:
+    geometries, meanings = placed_shapes(survey, path, dataset)
+    geometries = shapely.transform(geometries, lambda points: points / OUTLINE_SHRINK)
+    tree, shared = shapely.STRtree(geometries), share(client, survey)
+    blocks = survey.slide.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK)
+    near = [block for block in blocks if len(tree.query(shapely.box(*block.grow(lumina.REACH))))]
+    parts = client.gather([client.submit(_block_candidates, shared, block, pure=False) for block in near])
+    return _label([each for part in parts for each in part], geometries, meanings, group, survey.slide.fingerprint)
+
+
+def _block_candidates(survey: Survey, block: Box) -> list[Candidate]:
+    return block_candidates(survey, block)[1]
+
+
+def _from_list(client: Client, dataset: Dataset, table: Path) -> list[Labelled]:
+    required = {"image": IMAGE_HEADINGS, "x": ["x"], "y": ["y"], "label": ["label", "class"]}
+    groups: dict[str, list[_Row]] = defaultdict(list)
+    for cells in read_table(table, required, {"mpp": ["mpp"], "group": ["group"]}):
+        numbers = {name: cells[name].replace(",", ".") for name in ("mpp",) if name in cells}
+        row = checked(_Row, {"mpp": dataset.mpp, **cells, **numbers}, f"The row for {cells['image']} in {table}")
+        groups[(row.group or row.image).casefold()].append(row)
+    meanings = ClassMap(dataset.classes).look_up({row.label for rows in groups.values() for row in rows}, table)
+    root = dataset.path.absolute()
+    futures = [client.submit(_label_group, root, *group, meanings, pure=False) for group in sorted(groups.items())]
+    return [image for images in client.gather(futures) for image in images]
+
+
+def _label_group(root: Path, group: str, rows: list[_Row], meanings: dict[str, int]) -> list[Labelled]:
+    """The images of a group share their thresholds, as the blocks of a slide do."""
+    images = {}
+    for name, mpp in sorted({(row.image, row.mpp) for row in rows}):
+        original = pixels.from_image(open_image(root / name))
+        rgba, frame = resample_image(original, mpp, MPP)
+        scales = reduce_image(rgba)
+        images[name] = scales, frame.coarser(OUTLINE_SHRINK), hashlib.sha256(original.data).hexdigest()[:16]
+    thresholds = lumina.find_thresholds([coarse for (coarse, _), _, _ in images.values()])
+    labelled = []
+    for name, (scales, frame, identity) in images.items():
+        own = [row for row in rows if row.image == name]
+        points = np.asarray(shapely.points(np.divide([(row.x, row.y) for row in own], frame.downsample)))
+        labels = np.array([meanings[row.label] for row in own])
+        labelled.append(_label(list(image_candidates(*scales, thresholds)), points, labels, group, identity))
+    return labelled
+
+
+def _label(
+    candidates: Sequence[Candidate], geometries: np.ndarray, meanings: np.ndarray, group: str, identity: str
+) -> Labelled:
+    """A candidate takes a point that lies on it, or else the innermost area that holds its center.
+
+    A Calculus makes it one, Ignore leaves it out, and any other class makes it a negative.
+    """
+    tree, is_point = shapely.STRtree(geometries), shapely.get_dimensions(geometries) == 0
+    features, is_calculus = [], []
+    found: set[int] = set()
+    for body, values in candidates:
+        near = np.sort(tree.query(shapely.box(*body.box)))
+        on_it = [index for index in near[is_point[near]] if _covers(body, geometries[index])]
+        around = near[shapely.contains_xy(geometries[near], *body.box.center()[:2]) & ~is_point[near]]
+        deciding = on_it or around[-1:].tolist()
+        if any(meanings[deciding] != UNLABELLED):
+            features.append(values)
+            is_calculus.append(CALCULUS in meanings[deciding])
+            found.update(index for index in deciding if meanings[index] == CALCULUS)
+    return Labelled(group, identity, features, is_calculus, int((meanings == CALCULUS).sum()), len(found))
+
+
+def _covers(body: lumina.Body, point: shapely.Point) -> bool:
+    x, y = int(point.x) - body.box.left, int(point.y) - body.box.top
+    return 0 <= x < body.box.width and 0 <= y < body.box.height and bool(body.mask[y, x])
