@@ -32,8 +32,8 @@ def time_runs(title, path):
     for model in MODELS:
         out = options.work / "results" / path.stem / model
         seconds, gigabytes = command_cost("run", path, "--out", out, "--model", model, "--workers", 2)
-        stored = sum(file.stat().st_size for file in out.glob("cases/*/*.zarr/**/*") if file.is_file())
-        geojson = next(out.glob("cases/*/*.geojson")).stat().st_size
+        stored = sum(file.stat().st_size for file in out.glob("measured/*/*.zarr/**/*") if file.is_file())
+        geojson = next(out.glob("measured/*/*.geojson")).stat().st_size
         print(
             f"{title}, {model}: {seconds:.1f} s, {seconds / bare:.1f} × the bare read of {bare:.1f} s, "
             f"{gigabytes:.2f} GB, zarr {stored / path.stat().st_size:.0%} of the slide, GeoJSON {geojson / 1e6:.1f} MB",

@@ -9,6 +9,7 @@ import wsi_engine
 from tests.support import check_for_qupath, rows, shared
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.slides.scn_writer import GLASS, Scan, paved_scan, write_scn
+from wsi_engine.vectors.annotations import read_annotations
 
 
 @pytest.fixture
@@ -92,11 +93,11 @@ def test_mpp_never_rescales_a_slide_that_knows_its_size(run, slides):
 
 def test_later_runs_keep_earlier_slides_and_never_mix_settings(run, slides, tmp_path):
     run(slides / "p1")
-    (tmp_path / "out/cases/p1/notes.txt").write_text("mine")
+    (tmp_path / "out/measured/p1/notes.txt").write_text("mine")
     assert [case.status for case in run(slides / "p2").cases] == ["complete", "complete"]
     mixed = run(slides / "p1/small.scn", merge_distance_um=50).cases[0]
     assert (mixed.status, mixed.tumor_percent) == ("incomplete", None)
-    assert (tmp_path / "out/cases/p1/notes.txt").read_text() == "mine"
+    assert (tmp_path / "out/measured/p1/notes.txt").read_text() == "mine"
 
 
 def test_a_renamed_slide_counts_once_and_a_removed_failure_is_forgotten(run, slides):
@@ -151,3 +152,15 @@ def test_other_formats_give_a_result_or_a_message(run):
     assert "--mpp" in outcomes["tcga-cr-7395-01a-01-ts1.svs"]
     assert "cannot be read" in outcomes["2d-image-small.czi"]
     assert not run(shared("formats/slides/tcga-cr-7395-01a-01-ts1.svs"), model="texture", mpp=0.5).failed
+
+
+def test_each_region_also_gets_a_file_in_its_own_frame(run, tissue, tmp_path):
+    crop = tissue[500:1000, 550:1150]
+    write_scn(tmp_path / "two.scn", [Scan.of_image(crop, 905, 1207), Scan.of_image(crop[:, :400], 105, 7)])
+    results = run(tmp_path / "two.scn")
+    whole = results.folder / results.slides[0].geojson
+    files = [whole.with_suffix(f".region-{number}.geojson") for number in (1, 2)]
+    assert sum(map(check_for_qupath, files)) == check_for_qupath(whole)
+    for file, width in zip(files, (600, 400), strict=True):
+        (outline,) = (item.geometry for item in read_annotations(file) if item.name == "Tissue")
+        assert outline.bounds == pytest.approx((0, 0, width, 500), abs=4)

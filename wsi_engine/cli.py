@@ -36,6 +36,12 @@ def _run(**options: Any) -> int:
     return _print_results(wsi_engine.run(progress=True, **options))
 
 
+def _report(**options: Any) -> int:
+    from wsi_engine.pipeline import report
+
+    return _print_results(report(**options))
+
+
 def _demo(out: Path, workers: int | None) -> int:
     from wsi_engine.demo import demo
 
@@ -46,7 +52,7 @@ def _demo(out: Path, workers: int | None) -> int:
 def _print_results(results: "Results") -> int:
     for case in results.cases:
         print(f"{case.case}: {case.in_words()}")
-    print(f"Results are in {results.folder}: start with cases.csv.")
+    print(f"Results are in {results.folder}: open index.html, or cases.csv.")
     return int(bool(results.failed))
 
 
@@ -116,12 +122,17 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a slide, or a folder of slides or cases")
     run.add_argument("--out", required=True, type=Path, metavar="DIR", help="the results folder")
     _add_shared_options(run)
+    _add_grouping_options(run)
     run.add_argument("--tile-size", type=int, metavar="PIXELS", help="side of a tile and a zarr chunk (1200)")
     run.add_argument("--merge-distance-um", type=float, metavar="UM", help="closer cancer glands are one focus (100)")
     run.add_argument("--smallest-focus-mm2", type=float, metavar="MM2", help="smaller foci are not tumor (0.01)")
     run.add_argument("--calculi", metavar="FILE", help="a model of calculi, in place of the bundled one")
     run.add_argument("--export-lumina", action="store_true", help="add the lumina to the GeoJSON")
     run.add_argument("--keep-descriptors", action="store_true", help="leave the descriptor grids in the zarr store")
+
+    report = add(_report, "the tables and reports again, from stored results and perhaps a new grouping")
+    report.add_argument("out", type=Path, metavar="DIR", help="the results folder")
+    _add_grouping_options(report)
 
     demo = add(_demo, "the whole workflow on generated slides")
     demo.add_argument("--out", type=Path, default=Path("wsi-engine-demo"), metavar="DIR", help="(wsi-engine-demo)")
@@ -149,6 +160,17 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     cluster = parser.add_mutually_exclusive_group()
     cluster.add_argument("--workers", type=int, metavar="N", help="local worker processes (one a core)")
     cluster.add_argument("--scheduler", metavar="ADDRESS", help="join a running dask cluster")
+
+
+def _add_grouping_options(parser: argparse.ArgumentParser) -> None:
+    grouping = parser.add_mutually_exclusive_group()
+    grouping.add_argument(
+        "--manifest", type=Path, metavar="FILE", help="CSV or xlsx: slide, case, block, thickness, exclude"
+    )
+    grouping.add_argument("--case-pattern", metavar="REGEX", help="the part of a file name that names its case")
+    grouping.add_argument(
+        "--folders-are-cases", action="store_true", help="confirm it where the file names raise doubt"
+    )
 
 
 def _add_training_options(parser: argparse.ArgumentParser) -> None:

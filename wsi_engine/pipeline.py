@@ -13,13 +13,15 @@ from distributed import Client, KilledWorker
 from wsi_engine import __version__
 from wsi_engine.engine.cluster import connect, share
 from wsi_engine.engine.graph import RunSettings, SharedModels, SlideGraph
-from wsi_engine.engine.survey import Survey, survey_slide
-from wsi_engine.errors import ModelError, SlideError, WsiEngineError
+from wsi_engine.engine.survey import survey_slide
+from wsi_engine.errors import InputError, ModelError, SlideError, WsiEngineError
 from wsi_engine.models.calculi import CalculusModel
 from wsi_engine.models.file import StoredModel, TissueModel, load_calculus_model, load_tissue_model
 from wsi_engine.progress import RunProgress
-from wsi_engine.report.cases import write_case_reports
+from wsi_engine.report.cases import write_reports
+from wsi_engine.results.cases import assemble, still_current
 from wsi_engine.results.folder import Results, ResultsFolder
+from wsi_engine.results.grouping import Grouping
 from wsi_engine.results.records import SlideRecord
 from wsi_engine.settings import checked
 from wsi_engine.slides.find import SlideFile, find_slides
@@ -34,6 +36,9 @@ def run(
     *,
     model: str | Path | None = None,
     calculi: str | Path | None = None,
+    manifest: str | Path | None = None,
+    case_pattern: str | None = None,
+    folders_are_cases: bool = False,
     client: Client | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -48,18 +53,50 @@ def run(
     slides = find_slides(map(Path, [inputs] if isinstance(inputs, str | Path) else inputs))
     models = load_tissue_model(model), load_calculus_model(calculi)
     folder = ResultsFolder(Path(out))
+    given = Grouping.from_options(manifest, case_pattern, folders_are_cases)
     folder.prepare(slides)
+    earlier = {SlideFile(record.case, Path(record.source)) for record in still_current(folder.records())}
+    places, missing = (given or folder.grouping()).place(sorted(earlier.union(slides)))
+    if given:
+        folder.set_grouping(given)
+    wanted = [slide for slide in slides if not places[slide].is_excluded]
+    for slide in set(slides).difference(wanted, earlier):
+        excluded = SlideRecord(case=slide.case, slide=slide.name, source=str(slide.path), status="excluded")
+        folder.publish(excluded, folder.new_draft())
     try:
-        with (
-            RunProgress(slides, visible=progress) as bar,
-            connect(client, workers=workers, scheduler=scheduler) as cluster,
-        ):
-            records = _SlideRunner(cluster, *models, options, folder, bar).run_all(slides)
+        with RunProgress(wanted, visible=progress) as bar:
+            bar.show_cases([places[slide] for slide in slides], missing)
+            with connect(client, workers=workers, scheduler=scheduler) as cluster:
+                _SlideRunner(cluster, *models, options, folder, bar).run_all(wanted)
     finally:
         folder.discard_drafts()
         results = folder.write_tables()
-    write_case_reports(results, {slide.case for slide in slides})
-    return results._replace(failed=tuple(record for record in records if record.status == "failed"))
+    sources = {str(slide.path) for slide in slides}
+    write_reports(results, None if given else sources)
+    failed = (
+        slide for slide in results.slides if slide.status == "failed" and (slide.source in sources or not slide.source)
+    )
+    return results._replace(failed=tuple(failed))
+
+
+def report(
+    out: str | Path,
+    *,
+    manifest: str | Path | None = None,
+    case_pattern: str | None = None,
+    folders_are_cases: bool = False,
+) -> Results:
+    """Make the tables and pages again from stored results, with a new grouping if one is given. No slide is read."""
+    folder = ResultsFolder(Path(out))
+    records = folder.records()
+    if not records:
+        raise InputError(f"{out} holds no results. Name the folder that a run was given as --out.")
+    if given := Grouping.from_options(manifest, case_pattern, folders_are_cases):
+        assemble(records, given)  # a grouping that does not fit must not replace one that does
+        folder.set_grouping(given)
+    results = folder.write_tables()
+    write_reports(results)
+    return results._replace(failed=tuple(slide for slide in results.slides if slide.status == "failed"))
 
 
 class _SlideRunner:
@@ -77,24 +114,25 @@ class _SlideRunner:
         self.models = SharedModels(share(client, stored.model), share(client, calculi.model), stored.model.layout)
         self.deciding = {**settings.rule.model_dump(), "calculi": calculi.hash}  # the settings that change a figure
 
-    def run_all(self, slides: list[SlideFile]) -> list[SlideRecord]:
+    def run_all(self, slides: list[SlideFile]) -> None:
         """Slides overlap, so that one slide's overview and stitching leave no worker idle."""
         pool = ThreadPoolExecutor(2 + sum(self.client.nthreads().values()) // THREADS_PER_SLIDE)
         try:
-            return list(pool.map(self._run_one, slides))
+            list(pool.map(self._run_one, slides))
         except CancelledError as error:
             raise WsiEngineError(f"The cluster went away ({error}). Start it again, and repeat the run.") from error
         finally:
             self.is_stopping = True
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _run_one(self, slide: SlideFile) -> SlideRecord:
+    def _run_one(self, slide: SlideFile) -> None:
         record = SlideRecord(
             case=slide.case,
             slide=slide.name,
             source=str(slide.path),
             status="failed",
             model=self.stored.hash,
+            model_kind=self.stored.model.kind,
             settings=hashlib.sha256(json.dumps(self.deciding).encode()).hexdigest()[:16],
             settings_used=self.deciding,
             version=__version__,
@@ -106,9 +144,7 @@ class _SlideRunner:
             if self.is_stopping or isinstance(error, ModelError | CancelledError):
                 raise  # it is no fault of this slide, whose earlier result must stay
             record.message = _explain(error, slide.path)
-        record = self.folder.publish(record, draft)
-        self.bar.finish(slide, record)
-        return record
+        self.bar.finish(slide, self.folder.publish(record, draft))
 
     def _measure(self, slide: SlideFile, record: SlideRecord, draft: Path) -> None:
         survey = survey_slide(self.client, slide.path, self.models.layout.mpp, self.settings.mpp)
@@ -117,19 +153,13 @@ class _SlideRunner:
         record.measures = graph.compute(self.client, partial(self.bar.advance, slide))
         record.status, record.fingerprint = "ok", survey.slide.fingerprint
         record.slide_mpp = survey.slide.frame.slide_mpp
-        warnings = self._warnings(survey)
-        record.flags, record.message = list(warnings), " ".join(warnings.values())
-
-    def _warnings(self, survey: Survey) -> dict[str, str]:
-        mpp, given = max(survey.slide.frame.slide_mpp), self.settings.mpp
-        warnings = {}
+        mpp, given = max(record.slide_mpp), self.settings.mpp
         if not len(survey.tissue):
-            warnings["no-tissue"] = "No tissue was found."
-        if mpp > COARSE_SCAN * self.stored.model.layout.mpp:
-            warnings["coarse-scan"] = f"At {mpp:.3g} µm a pixel, the scan is coarser than the model was trained for."
+            record.flag("no-tissue", "No tissue was found.")
+        if mpp > COARSE_SCAN * self.models.layout.mpp:
+            record.flag("coarse-scan", f"At {mpp:.3g} µm a pixel, the scan is coarser than the model was trained for.")
         if given and not math.isclose(mpp, given, rel_tol=0.02):
-            warnings["own-mpp"] = f"The slide's own pixel size, {mpp:.4g} µm, was used instead of --mpp."
-        return warnings
+            record.flag("own-mpp", f"The slide's own pixel size, {mpp:.4g} µm, was used instead of --mpp.")
 
 
 def _explain(error: Exception, path: Path) -> str:

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
+from wsi_engine.results.grouping import Place
 from wsi_engine.results.records import SlideRecord
 from wsi_engine.slides.find import SlideFile
+from wsi_engine.slides.manifest import ManifestRow
 
 
 class RunProgress:
@@ -40,13 +42,20 @@ class RunProgress:
         self.task = self.bar.add_task("starting", total=None)
 
     def __enter__(self) -> "RunProgress":
-        for case, count in Counter(slide.case for slide in self.slides).items():
-            self.console.print(f"case {case}: {count} slide{'s' * (count != 1)}")
         self.bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.bar.stop()
+
+    def show_cases(self, places: Sequence[Place], missing: Sequence[ManifestRow]) -> None:
+        doubts = {place.case: place.doubt for place in places if place.doubt}
+        excluded = Counter(place.case for place in places if place.is_excluded)
+        for case, count in sorted(Counter(place.case for place in places).items()):
+            notes = f", {excluded[case]} excluded" * (case in excluded) + f". {doubts.get(case)}" * (case in doubts)
+            self.console.print(f"case {case}: {count} slide{'s' * (count != 1)}{notes}")
+        for row in missing:
+            self.console.print(f"case {row.case}: {row.slide} is in the manifest, but was not found.")
 
     def plan(self, slide: SlideFile, tiles: int) -> None:
         with self.lock:

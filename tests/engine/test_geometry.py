@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import shapely
+from scipy.spatial.distance import pdist
 from shapely import Point, box
 
 import wsi_engine
@@ -81,6 +82,10 @@ def test_tissue_and_tumor_are_right_within_one_percent(measure):
         assert float(row[f"{name.lower()}_mm2"]) == pytest.approx(found.area * PIXEL_MM2, abs=1e-6)
     assert len(polygons(results, "Tumor")) == 3
     assert float(row["tumor_percent"]) == pytest.approx(100 * tumor.area / tissue.area, rel=0.01)
+    largest = max(tumor.geoms, key=lambda focus: focus.area)
+    span_mm = pdist(shapely.get_coordinates(largest.convex_hull)).max() / 2000
+    assert results.cases[0].largest_focus_mm == pytest.approx(span_mm, rel=0.01)
+    assert results.cases[0].largest_focus_mm2 == pytest.approx(largest.area * PIXEL_MM2, rel=0.01)
     epithelium = (glands | speck) - shapely.union_all(lumens)
     assert float(row["cancer_mm2"]) == pytest.approx(epithelium.area * PIXEL_MM2, rel=0.02)
     assert [len(gland.interiors) for gland in polygons(results, "Benign gland")] == [1, 1]

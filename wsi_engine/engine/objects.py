@@ -16,11 +16,19 @@ from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.models.calculi import Calculus
 from wsi_engine.results.pyramids import LEVEL_FACTOR, read_padded
-from wsi_engine.results.records import Measures
+from wsi_engine.results.records import Focus, Measures
 from wsi_engine.results.store import DESCRIPTORS, OUTLINE_SHRINK
 from wsi_engine.slides.view import Frame
 from wsi_engine.vectors import outlines
-from wsi_engine.vectors.geojson import LUMEN, TISSUE, TUMOR, ObjectClass, encode_features, write_features
+from wsi_engine.vectors.geojson import (
+    LUMEN,
+    TISSUE,
+    TUMOR,
+    ObjectClass,
+    encode_features,
+    split_by_region,
+    write_features,
+)
 from wsi_engine.vectors.tumor import TumorRule
 
 SMALLEST_GLAND_UM2 = 100.0  # two nuclei; smaller glands and holes stay in the labels but get no outline
@@ -29,6 +37,7 @@ SMALLEST_GLAND_UM2 = 100.0  # two nuclei; smaller glands and holes stay in the l
 class Objects(NamedTuple):
     features: bytes
     area_mm2: float
+    regions: np.ndarray = outlines.NO_POLYGONS  # the polygons, unless they are detections
 
 
 class BlockObjects(NamedTuple):
@@ -83,7 +92,8 @@ def _finish(polygons: np.ndarray, kind: ObjectClass, frame: Frame) -> Objects:
         polygons = outlines.keep_holes(polygons[shapely.area(polygons) >= smallest], smallest)
     polygons = outlines.finish(polygons, frame.downsample)
     pixel_um2 = math.prod(frame.slide_mpp)
-    return Objects(encode_features(polygons, kind, pixel_um2), float(shapely.area(polygons).sum()) * pixel_um2 / 1e6)
+    area = float(shapely.area(polygons).sum()) * pixel_um2 / 1e6
+    return Objects(encode_features(polygons, kind, pixel_um2), area, polygons[: 0 if kind.is_detection else None])
 
 
 def complete_store(job: Job, keep_descriptors: bool, *_outlined: object) -> None:
@@ -108,6 +118,8 @@ def measure_slide(
     write_features(
         geojson, [*(part.features for _, parts in classes for part in parts), encode_calculi(found, outline_frame(job))]
     )
+    if len(slide.regions) > 1:
+        split_by_region(geojson, [region.box for region in slide.version.open().regions])
     areas = {kind: sum(part.area_mm2 for part in parts) for kind, parts in classes}
     stroma, benign, cancer = np.sum([[0, 0, 0], *counts], axis=0) * slide.frame.pixel_mm2
     return Measures(
@@ -117,4 +129,14 @@ def measure_slide(
         benign_mm2=benign,
         cancer_mm2=cancer,
         calculi=len(found),
+        foci=_foci(dict(classes)[TUMOR][0].regions, slide.frame.slide_mpp),
     )
+
+
+def _foci(polygons: np.ndarray, mpp: tuple[float, float]) -> list[Focus]:
+    foci = []
+    for polygon in polygons:
+        corners = shapely.get_coordinates(polygon.convex_hull) * mpp / 1000
+        span = np.linalg.norm(corners[:, None] - corners, axis=2).max()
+        foci.append(Focus(area_mm2=polygon.area * math.prod(mpp) / 1e6, greatest_dimension_mm=span, box=polygon.bounds))
+    return sorted(foci, key=lambda focus: -focus.area_mm2)

@@ -22,7 +22,7 @@ RIM = 3
 LEAST_RIM_IN_TISSUE = 0.55
 LONGEST_RIM = 1.8  # times that of a disk of the same area
 LEAST_CLEAR_RIM = 0.06
-GLASS_GRAY = 240
+GLASS_GRAY, DIMMEST_LUMEN = 240, 165
 LEAST_SMOOTH_SHARE = 0.45
 EDGE = 2 * RIM + 1  # the margin that a body needs to the border
 REACH = LARGEST_SIDE // 2 + max(NECKS) + EDGE
@@ -130,7 +130,9 @@ def _measure(
 ) -> Body | None:
     if np.count_nonzero(shape) < SMALLEST_BODY:
         return None
-    is_empty = clear & tissue & (gray > (int(gray[shape].mean()) + GLASS_GRAY) // 2)  # pale stroma is not
+    is_empty = (
+        clear & tissue & (gray > max((int(gray[shape].mean()) + GLASS_GRAY) // 2, DIMMEST_LUMEN))
+    )  # pale stroma is not
     if _share(is_empty, dilate_disk(shape, RIM) & ~shape) < LEAST_CLEAR_RIM:  # most stop here
         return None
     outline = _fill_holes(close_disk(shape, RIM - 0.5))

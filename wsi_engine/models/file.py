@@ -20,7 +20,7 @@ from wsi_engine.models.texture import TextureModel
 FORMAT_VERSION = 1
 SUFFIX = ".wsimodel"
 BUNDLED = Path(__file__).parent / "bundled"
-DEFAULT_MODEL = "texture"
+DEFAULT_MODEL = "network"
 LARGEST_MODEL_BYTES = 500 * 2**20  # unpacked
 
 TissueModel = TextureModel | NetworkModel

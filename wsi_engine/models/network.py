@@ -21,7 +21,7 @@ CELL = 12  # pixels to a descriptor
 STRIDE = 48  # of the network's coarsest layer
 CONTEXT = 9 * STRIDE  # its whole receptive field
 DESCRIPTOR_LENGTH = 48
-GRID = "descriptors"
+GRID, TISSUE_GRID = "descriptors", "tissue_pixels"
 GPU_PROVIDERS = "CUDAExecutionProvider", "MIGraphXExecutionProvider", "DmlExecutionProvider"
 
 
@@ -49,7 +49,7 @@ class NetworkModel:
         self.settings, self.onnx, self.head = settings, onnx, head
         self.smoothing = settings.smoothing_um / MPP / CELL
         reach = round(3 * settings.smoothing_um / MPP) + 64
-        grids = {GRID: Grid(CELL, DESCRIPTOR_LENGTH, "uint8")}
+        grids = {GRID: Grid(CELL, DESCRIPTOR_LENGTH, "uint8"), TISSUE_GRID: Grid(CELL, 1, "uint8")}
         self.layout = Layout(MPP, grids, STRIDE, 100 * STRIDE, CONTEXT, 0, reach, 16)
 
     @classmethod
@@ -66,7 +66,11 @@ class NetworkModel:
         near = box.grow(background.REACH)
         *_, bright = separate_stains(rgba[near.slices], stain, REFERENCE_STAIN)
         foreground = ~background.background_mask(bright)[box.relative_to(near).slices]
-        return Description(foreground, {GRID: self._infer(network_input(rgba))[box.cells(CELL).slices]})
+        rows = foreground.view(np.uint8).reshape(-1, CELL, box.width).sum(axis=1, dtype=np.uint8)
+        tissue = rows.reshape(len(rows), -1, CELL).sum(axis=2, dtype=np.uint8, keepdims=True)
+        return Description(
+            foreground, {GRID: self._infer(network_input(rgba))[box.cells(CELL).slices], TISSUE_GRID: tissue}
+        )
 
     def _infer(self, rgbx: np.ndarray) -> np.ndarray:
         shape = (*Box.of_shape(rgbx.shape).cells(CELL // INPUT_SHRINK).shape, DESCRIPTOR_LENGTH)
@@ -85,7 +89,9 @@ class NetworkModel:
         box = Box(wide[1].start, wide[0].start, wide[1].stop, wide[0].stop)
         grid = np.ascontiguousarray(descriptors.grid(GRID, box))
         logits = apply_head(grid.reshape(-1, DESCRIPTOR_LENGTH), self.head).reshape(*box.shape, 2)
-        weight = (sigmoid(logits[..., :1]) + np.float32(1e-3)) * grid.any(axis=2, keepdims=True)  # glass has no say
+        weight = (sigmoid(logits[..., :1]) + np.float32(1e-3)) * descriptors.grid(
+            TISSUE_GRID, box
+        )  # lumens have no say
 
         def at_points(values: np.ndarray, taps: tuple[Taps, Taps]) -> np.ndarray:
             return interpolate(values, *taps, box.top, box.left)[..., 0]

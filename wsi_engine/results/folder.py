@@ -1,22 +1,28 @@
 """The layout of a results folder."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from wsi_engine.errors import InputError
 from wsi_engine.files import replacing
+from wsi_engine.results.cases import REPORTS, assemble
+from wsi_engine.results.grouping import Grouping
 from wsi_engine.results.records import CaseRecord, SlideRecord
 from wsi_engine.results.tables import write_tables
 from wsi_engine.slides.find import SlideFile
 
 RECORD_SUFFIX = ".record.json"
+GROUPING = "grouping.json"
+MEASURED = "measured"
+
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Results(NamedTuple):
@@ -37,8 +43,8 @@ class ResultsFolder:
 
     def prepare(self, slides: Sequence[SlideFile]) -> None:
         """Create the folder, unless a run would overwrite a stranger's table or pool two folders as one case."""
-        for table in (self.path / "slides.csv", self.path / "cases.csv"):
-            if table.exists() and not (self.path / "cases").is_dir():
+        for table in (self.path / name for name in ("slides.csv", "cases.csv", "index.html", GROUPING)):
+            if table.exists() and not (self.path / MEASURED).is_dir():
                 raise InputError(f"{table} is not from wsi-engine and would be overwritten. Choose another --out.")
         folders = {slide.case: slide.path.parent for slide in slides}
         for record in self.records():
@@ -49,12 +55,12 @@ class ResultsFolder:
                     "name. Choose another --out, or rename one of the folders."
                 )
         try:
-            (self.path / "cases").mkdir(parents=True, exist_ok=True)
+            (self.path / MEASURED).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{self.path} cannot be written ({error.strerror}). Choose another --out.") from error
 
     def new_draft(self) -> Path:
-        draft = self.path / "cases" / f".{uuid.uuid4().hex}.partial"
+        draft = self.path / MEASURED / f".{uuid.uuid4().hex}.partial"
         self.drafts.append(draft)
         return draft
 
@@ -65,7 +71,7 @@ class ResultsFolder:
 
     def publish(self, record: SlideRecord, draft: Path) -> SlideRecord:
         """Replace a slide's record, and its files with those of the draft if it was measured."""
-        stem = f"cases/{record.case}/{record.slide}"
+        stem = f"{MEASURED}/{record.case}/{record.slide}"
         record_path = self.path / f"{stem}{RECORD_SUFFIX}"
         record_path.parent.mkdir(parents=True, exist_ok=True)
         record_path.unlink(missing_ok=True)
@@ -74,7 +80,8 @@ class ResultsFolder:
             if (self.path / record.zarr).exists():
                 (self.path / record.zarr).rename(draft / "replaced")
             (draft / "maps.zarr").rename(self.path / record.zarr)
-            (draft / "objects.geojson").replace(self.path / record.geojson)
+            for objects in draft.glob("objects.*"):
+                objects.replace(self.path / f"{stem}{objects.name.removeprefix('objects')}")
         with replacing(record_path) as record_draft:
             record_draft.write_text(record.model_dump_json(indent=2), "utf-8")
         shutil.rmtree(draft, ignore_errors=True)
@@ -82,19 +89,29 @@ class ResultsFolder:
 
     def records(self) -> list[SlideRecord]:
         records = []
-        for folder, subfolders, names in os.walk(self.path / "cases"):
+        for folder, subfolders, names in os.walk(self.path / MEASURED):
             subfolders[:] = [name for name in subfolders if not name.endswith((".zarr", ".partial"))]
-            records += [_read_record(Path(folder, name)) for name in names if _is_record(name)]
+            records += [_read(SlideRecord, Path(folder, name)) for name in names if _is_record(name)]
         return sorted(records, key=lambda record: (record.case, record.slide))
 
+    def grouping(self) -> Grouping:
+        path = self.path / GROUPING
+        return _read(Grouping, path) if path.exists() else Grouping()
+
+    def set_grouping(self, grouping: Grouping) -> None:
+        with replacing(self.path / GROUPING) as draft:
+            draft.write_text(grouping.model_dump_json(indent=2), "utf-8")
+
     def read(self) -> Results:
-        cases = [_current(list(slides)) for _, slides in groupby(self.records(), lambda record: record.case)]
-        cases = [slides for slides in cases if slides]
-        summaries = [CaseRecord.sum_up(slides, f"cases/{slides[0].case}/report.html") for slides in cases]
-        return Results(self.path, [slide for slides in cases for slide in slides], summaries)
+        return Results(self.path, *assemble(self.records(), self.grouping()))
 
     def write_tables(self) -> Results:
-        results = self.read()
+        """Also remove the pages of cases that the last tables listed and these do not."""
+        results, table = self.read(), self.path / "cases.csv"
+        earlier = re.findall(rf"{REPORTS}/case-[\w-]+\.html", table.read_text("latin-1")) if table.exists() else []
+        for page in set(earlier) - {case.report for case in results.cases}:
+            for suffix in (".html", ".json"):
+                (self.path / page).with_suffix(suffix).unlink(missing_ok=True)
         write_tables(self.path, results.slides, results.cases)
         return results
 
@@ -103,24 +120,10 @@ def _is_record(name: str) -> bool:
     return name.endswith(RECORD_SUFFIX) and not name.startswith("._")
 
 
-def _read_record(path: Path) -> SlideRecord:
+def _read(kind: type[Stored], path: Path) -> Stored:
     try:
-        return SlideRecord.model_validate_json(path.read_bytes())
+        return kind.model_validate_json(path.read_bytes())
     except ValidationError as error:
         raise InputError(
-            f"{path} is damaged, or comes from a newer wsi-engine. Upgrade, or delete it and run that slide again."
+            f"{path} is damaged, or comes from a newer wsi-engine. Upgrade, or delete it and run again."
         ) from error
-
-
-def _current(slides: list[SlideRecord]) -> list[SlideRecord]:
-    """Leave out a slide that was renamed, and a failed one that was taken out of its folder.
-
-    A measured slide that went to an archive stays, and so does a failure whose whole folder went.
-    """
-    present = [slide for slide in slides if os.path.lexists(slide.source)]
-    fingerprints = {slide.fingerprint for slide in present}
-    return [
-        slide
-        for slide in slides
-        if slide in present or not present or (slide.status == "ok" and slide.fingerprint not in fingerprints)
-    ]

@@ -1,9 +1,22 @@
-"""What is known of each slide and case. The tables are made from these records."""
+"""What is known of each slide and case. Tables and reports are made from these records."""
 
+import bisect
+from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel
+
+CAP_BINS = "1–5", "6–10", *(f"{low + 1}–{low + 10}" for low in range(10, 90, 10)), ">90"
+
+
+class Focus(BaseModel):
+    """One tumor region on one section."""
+
+    area_mm2: float
+    greatest_dimension_mm: float
+    box: tuple[int, int, int, int]  # in the GeoJSON's pixels
 
 
 class Measures(BaseModel):
@@ -13,72 +26,112 @@ class Measures(BaseModel):
     benign_mm2: float
     cancer_mm2: float
     calculi: int
+    foci: list[Focus]  # largest first
 
 
 class SlideRecord(BaseModel):
     format: Literal[1] = 1
-    case: str
+    case: str  # as stored, its folder's; as read, the one that the grouping gives it
     slide: str
     source: str  # the slide's absolute path
     fingerprint: str = ""
-    status: Literal["ok", "failed"]
+    status: Literal["ok", "failed", "excluded"]
     message: str = ""
     flags: list[str] = []
     measures: Measures | None = None
-    model: str  # hash of the model file
-    settings: str  # hash of `settings_used`
+    model: str = ""  # hash of the model file
+    model_kind: str = ""
+    settings: str = ""  # hash of `settings_used`
     settings_used: dict[str, float | str] = {}
     slide_mpp: tuple[float, float] | None = None
-    version: str
+    version: str = ""
     geojson: str = ""  # relative to the results folder, as is `zarr`
     zarr: str = ""
+    block: str = ""
+    thickness_mm: float | None = None
 
     @property
     def tumor_percent(self) -> float | None:
         return _percent(self.measures.tumor_mm2, self.measures.tissue_mm2) if self.measures else None
 
+    @property
+    def counts(self) -> bool:
+        """Whether it belongs in its case's sums."""
+        return self.status != "excluded" and "copy" not in self.flags
+
+    def flag(self, name: str, message: str) -> None:
+        self.flags, self.message = [*self.flags, name], f"{self.message} {message}".strip()
+
 
 class CaseRecord(BaseModel):
     case: str
     status: Literal["complete", "incomplete"]
-    slides: int
+    slides: int  # without excluded ones and copies
     tissue_mm2: float
     tumor_mm2: float
-    tumor_percent: float | None
     calculi: int
     message: str
     report: str  # relative to the results folder
+    tumor_percent: float | None = None  # this and all below need a complete case
+    cap_bin: str | None = None
+    cancer_percent: float | None = None
+    slides_involved: int | None = None
+    largest_focus_mm: float | None = None
+    largest_focus_mm2: float | None = None
+    tumor_volume_mm3: float | None = None
 
     def in_words(self) -> str:
         if self.tumor_percent is None:
-            return f"no percentage. {self.message or 'No tissue was found.'}"
+            return f"no percentage. {self.message or 'No tissue was measured.'}"
         return f"{self.tumor_percent:.1f}% tumor in {self.tissue_mm2:,.1f} mm² of tissue"
 
     @classmethod
-    def sum_up(cls, slides: Sequence[SlideRecord], report: str) -> "CaseRecord":
-        """Summed tumor over summed tissue, and no percentage unless all slides were measured, and alike."""
+    def sum_up(cls, all_slides: Sequence[SlideRecord], doubt: str, report: str) -> "CaseRecord":
+        """Summed tumor over summed tissue, and no figure unless all slides were measured, and alike."""
+        slides = [slide for slide in all_slides if slide.counts]
         measured = [slide.measures for slide in slides if slide.measures]
-        tissue, tumor = (
-            sum(areas.tissue_mm2 for areas in measured),
-            sum(areas.tumor_mm2 for areas in measured),
-        )
-        problem = ""
+        problems = [doubt] if doubt else []
         if len(measured) < len(slides):
-            problem = f"{len(slides) - len(measured)} of {len(slides)} slides failed."
+            problems.append(f"{len(slides) - len(measured)} of {len(slides)} slides failed.")
         elif len({(slide.model, slide.settings) for slide in slides}) > 1:
-            problem = "Its slides were measured with different models or settings. Run them all again."
-        return cls(
-            case=slides[0].case,
-            status="incomplete" if problem else "complete",
+            problems.append("Its slides were measured with different models or settings. Run them all again.")
+        case = cls(
+            case=all_slides[0].case,
+            status="incomplete" if problems else "complete",
             slides=len(slides),
-            tissue_mm2=tissue,
-            tumor_mm2=tumor,
-            tumor_percent=None if problem else _percent(tumor, tissue),
-            calculi=sum(areas.calculi for areas in measured),
-            message=problem,
+            tissue_mm2=sum(each.tissue_mm2 for each in measured),
+            tumor_mm2=sum(each.tumor_mm2 for each in measured),
+            calculi=sum(each.calculi for each in measured),
+            message=" ".join(problems),
             report=report,
         )
+        if not problems and case.tissue_mm2:
+            foci = [focus for each in measured for focus in each.foci]
+            largest = max(foci, key=lambda focus: focus.greatest_dimension_mm, default=None)
+            case.tumor_percent = 100 * case.tumor_mm2 / case.tissue_mm2
+            case.cap_bin = cap_bin(case.tumor_percent)
+            case.cancer_percent = _percent(sum(each.cancer_mm2 for each in measured), case.tissue_mm2)
+            case.slides_involved = sum(bool(each.foci) for each in measured)
+            case.largest_focus_mm = largest.greatest_dimension_mm if largest else 0.0
+            case.largest_focus_mm2 = largest.area_mm2 if largest else 0.0
+            case.tumor_volume_mm3 = _volume(slides)
+        return case
 
 
-def _percent(tumor: float, tissue: float) -> float | None:
-    return 100 * tumor / tissue if tissue else None
+def cap_bin(percent: float) -> str:
+    """The College of American Pathologists' bins name whole percents, so a figure of 1 or more is rounded first."""
+    return "<1" if percent < 1 else CAP_BINS[bisect.bisect_left([5, *range(10, 100, 10)], int(percent + 0.5))]
+
+
+def _volume(slides: Sequence[SlideRecord]) -> float | None:
+    """Area × slice thickness. Levels of one block show the same slice, and are averaged."""
+    blocks = defaultdict(list)
+    for slide in slides:
+        if slide.measures is None or slide.thickness_mm is None:
+            return None
+        blocks[slide.block.casefold() or slide.source].append(slide.measures.tumor_mm2 * slide.thickness_mm)
+    return sum(map(fmean, blocks.values()))
+
+
+def _percent(part: float, whole: float) -> float | None:
+    return 100 * part / whole if whole else None

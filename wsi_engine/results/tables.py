@@ -10,9 +10,12 @@ from wsi_engine.results.records import CaseRecord, SlideRecord
 SLIDE_COLUMNS = (
     *("case", "slide", "status", "message", "tissue_mm2", "tumor_mm2", "tumor_percent"),
     *("stroma_mm2", "benign_mm2", "cancer_mm2", "calculi", "excluded_mm2", "flags", "reviewed"),
-    *("model", "settings", "geojson", "zarr"),
+    *("model", "settings", "geojson", "zarr", "block", "thickness_mm"),
 )
-CASE_COLUMNS = ("case", "status", "slides", "tissue_mm2", "tumor_mm2", "tumor_percent", "report", "calculi", "message")
+CASE_COLUMNS = (
+    *("case", "status", "slides", "tissue_mm2", "tumor_mm2", "tumor_percent", "report", "cap_bin", "cancer_percent"),
+    *("slides_involved", "largest_focus_mm", "largest_focus_mm2", "calculi", "tumor_volume_mm3", "message"),
+)
 
 
 def write_tables(folder: Path, slides: Sequence[SlideRecord], cases: Sequence[CaseRecord]) -> None:
@@ -21,8 +24,12 @@ def write_tables(folder: Path, slides: Sequence[SlideRecord], cases: Sequence[Ca
 
 
 def _slide_row(slide: SlideRecord) -> dict[str, object]:
-    areas = slide.measures.model_dump() if slide.measures else {}
-    extras = {"tumor_percent": slide.tumor_percent, "flags": " ".join(slide.flags), "reviewed": "false"}
+    areas = slide.measures.model_dump() if slide.measures and slide.counts else {}
+    extras = {
+        "tumor_percent": slide.tumor_percent if slide.counts else None,
+        "flags": " ".join(slide.flags),
+        "reviewed": "false",
+    }
     return slide.model_dump() | areas | extras
 
 

@@ -41,7 +41,8 @@ class Tuning(NamedTuple):
     balance: float = 0.5  # 1 weighs the two classes alike, and 0 each candidate
 
 
-TUNINGS = [Tuning(*kernel, balance) for kernel in ((3, 0.1), (1, 1), (3, 0.3), (10, 0.03)) for balance in (0.5, 1)]
+KERNELS = (3, 0.1), (1, 1), (3, 0.3), (10, 0.03)
+TUNINGS = [Tuning(penalty, sharpness, balance) for penalty, sharpness in KERNELS for balance in (0.5, 1)]
 
 
 def fit_calculi(samples: Samples, settings: CalculusSettings) -> CalculusModel:

@@ -20,13 +20,13 @@ from wsi_engine.models.calculi import image_candidates, reduce_image
 from wsi_engine.models.calculus_features import Candidate
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
 from wsi_engine.settings import checked
+from wsi_engine.slides.tables import read_table
 from wsi_engine.slides.view import resample_image
 from wsi_engine.training.annotated_slides import placed_shapes
 from wsi_engine.training.classes import CALCULUS, UNLABELLED, ClassMap
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import IMAGE_HEADINGS, annotated_slides
 from wsi_engine.training.fields import open_image
-from wsi_engine.training.tables import read_table
 
 MPP = lumina.MPP / OUTLINE_SHRINK
 

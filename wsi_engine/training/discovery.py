@@ -14,12 +14,13 @@ from wsi_engine.engine.survey import Survey, survey_slide
 from wsi_engine.errors import InputError
 from wsi_engine.imaging.stains import Stain, measure_stain
 from wsi_engine.labels import Truth
+from wsi_engine.results.folder import MEASURED
 from wsi_engine.slides.find import SlideFile, find_slides
+from wsi_engine.slides.tables import read_table, tidy
 from wsi_engine.training.annotated_slides import annotated_fields
 from wsi_engine.training.classes import ClassMap
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.fields import Field, ImageField
-from wsi_engine.training.tables import read_table
 from wsi_engine.vectors.annotations import ANNOTATION_SUFFIXES
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
@@ -86,7 +87,7 @@ def _images(folder: Path) -> dict[str, Path]:
 
 
 def _key(name: str) -> str:
-    path = Path(name.replace("\\", "/").casefold())
+    path = Path(tidy(name).replace("\\", "/").casefold())
     return path.stem if path.suffix in IMAGE_SUFFIXES else path.name
 
 
@@ -109,14 +110,19 @@ def _image_fields(dataset: Dataset) -> list[ImageField]:
         rows = _rows(table, images, {"label": ("label", "class", "grade")}, {"group": GROUP_HEADINGS})
         truths = classes.look_up({row["label"] for row in rows.values()}, table)
         labels |= {key: _patch_truth(truths[row["label"]]) for key, row in rows.items()}
-        groups |= {key: row["group"].casefold() for key, row in rows.items() if "group" in row}
+        if any("group" in row for row in rows.values()):
+            groups = _groups(table, images)
     if table := _child(folder, "groups.csv"):
-        groups = {key: row["group"].casefold() for key, row in _rows(table, images, {"group": GROUP_HEADINGS}).items()}
+        groups = _groups(table, images)
     return [
         ImageField(path, labels[key], dataset.mpp, groups[key], dataset)
         for key, path in images.items()
         if labels[key] and any(map(path.match, dataset.only))
     ]
+
+
+def _groups(table: Path, images: dict[str, Path]) -> dict[str, str]:
+    return {key: row["group"].casefold() for key, row in _rows(table, images, {"group": GROUP_HEADINGS}).items()}
 
 
 def _patch_truth(truth: int) -> int:
@@ -199,7 +205,7 @@ def _annotation_file(slide: SlideFile, elsewhere: Path | None) -> Path | None:
         return elsewhere
     names = {(stem + suffix).casefold() for stem in (slide.name, slide.path.stem) for suffix in ANNOTATION_SUFFIXES}
     folders = (
-        [elsewhere / "cases" / slide.case, elsewhere / slide.case, elsewhere] if elsewhere else [slide.path.parent]
+        [elsewhere / MEASURED / slide.case, elsewhere / slide.case, elsewhere] if elsewhere else [slide.path.parent]
     )
     for folder in folders:
         found = [path for path in sorted(folder.glob("*")) if path.name.casefold() in names]

@@ -76,10 +76,10 @@ def _contents(path: Path) -> Iterator[bytes]:
 
 
 def _read_geojson(node: Any) -> Iterator[Annotation]:
-    if isinstance(node, list) or node["type"] == "FeatureCollection":
+    if isinstance(node, list) or node["type"].lower() == "featurecollection":
         for feature in node if isinstance(node, list) else node["features"]:
             yield from _read_geojson(feature)
-    elif node["type"] != "Feature":
+    elif node["type"].lower() != "feature":
         yield Annotation(UNCLASSIFIED, shape(node))
     elif node["geometry"]:
         properties = node.get("properties") or {}

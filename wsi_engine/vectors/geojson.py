@@ -1,6 +1,6 @@
 """Writing GeoJSON that QuPath 0.4 and later imports."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -10,9 +10,11 @@ import orjson
 import shapely
 
 from wsi_engine.files import replacing
+from wsi_engine.imaging.boxes import Box
 from wsi_engine.labels import COLORS, Label
 
 FORMAT_VERSION = 1
+REGION_SLACK = 16  # pixels that an outline may reach into a neighboring region without belonging to it
 PREDICTED_LABEL = "Predicted label"  # a measurement, which outlives a change of class in QuPath
 
 
@@ -62,3 +64,20 @@ def write_features(path: Path, encoded: Iterable[bytes]) -> None:
         file.write(b'{"type":"FeatureCollection","wsi_engine_format":%d,"features":[' % FORMAT_VERSION)
         file.write(b",\n".join(filter(None, encoded)))
         file.write(b"]}\n")
+
+
+def split_by_region(path: Path, regions: Sequence[Box]) -> None:
+    """Beside a file, write one for each scanned region, counted from that region's corner.
+
+    QuPath's Bio-Formats reader opens each region as an image of its own.
+    """
+    parts: list[list[bytes]] = [[] for _ in regions]
+    for feature in orjson.loads(path.read_bytes())["features"]:
+        rings = [np.array(ring) for ring in feature["geometry"]["coordinates"]]
+        box = Box(*rings[0].min(axis=0), *rings[0].max(axis=0))
+        for region, part in zip(regions, parts, strict=True):
+            if region.grow(-REGION_SLACK).overlaps(box) or region.overlaps(box.center()):
+                feature["geometry"]["coordinates"] = [ring - region[:2] for ring in rings]
+                part.append(orjson.dumps(feature, option=orjson.OPT_SERIALIZE_NUMPY))
+    for number, part in enumerate(parts, 1):
+        write_features(path.with_suffix(f".region-{number}.geojson"), part)

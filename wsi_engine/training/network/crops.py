@@ -19,6 +19,7 @@ OUTPUT_SHRINK = CELL // INPUT_SHRINK
 BRIGHT_WEIGHT = 0.15  # lumens teach little, and masks disagree about them
 CANCER_PATCH_SHARE = 0.4
 SPLICED_SHARE = 0.5
+TRIMMED_SHARE = 0.25
 DENSITY = -np.log(np.arange(256, dtype=np.float32).clip(2) / 255)
 
 
@@ -83,7 +84,18 @@ class Crops:
         image, truth = self._cut(picture)
         weight = np.where(np.asarray(image.convert("L").reduce(OUTPUT_SHRINK)) > 215, BRIGHT_WEIGHT, 1)
         rgb = np.asarray(self._rescan(self._restain(np.asarray(image), picture.density)))
-        return rgb, np.asarray(truth), weight.astype(np.float32), bool(picture.pool[1] & Truth.CANCER)
+        if self.random.random() >= TRIMMED_SHARE:
+            return rgb, np.asarray(truth), weight.astype(np.float32), bool(picture.pool[1] & Truth.CANCER)
+        glass = self._glass()
+        weight[glass[OUTPUT_SHRINK // 2 :: OUTPUT_SHRINK, OUTPUT_SHRINK // 2 :: OUTPUT_SHRINK]] = 0
+        return np.where(glass[..., None], np.uint8(255), rgb), np.asarray(truth), weight.astype(np.float32), False
+
+    def _glass(self) -> np.ndarray:
+        """One side of a ragged line. Without these, the edge of a section passes for the lining of a benign gland."""
+        angle, (ys, xs) = self.random.uniform(0, 2 * np.pi), np.ogrid[-SIDE // 2 : SIDE // 2, -SIDE // 2 : SIDE // 2]
+        along, across = xs * np.cos(angle) + ys * np.sin(angle), ys * np.cos(angle) - xs * np.sin(angle)
+        edge = self.random.uniform(0.1, 0.4) * SIDE + self.random.normal(0, self.random.uniform(0, 8), 20)
+        return across > np.interp(along, np.linspace(-SIDE, SIDE, len(edge)), edge)
 
     def _cut(self, picture: Picture) -> tuple[Image.Image, Image.Image]:
         """A square around a labelled point, a little stretched, and turned or flipped."""
