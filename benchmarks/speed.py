@@ -4,8 +4,12 @@ python -m benchmarks.speed ../shared/data/prostate --work scratch/
 """
 
 import argparse
+import itertools
+import shutil
+import threading
 import time
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 from distributed import get_task_stream
@@ -15,6 +19,8 @@ import wsi_engine
 from benchmarks.measure import bare_read_seconds, command_cost
 from wsi_engine.engine.cluster import connect
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.report.tiles import LAYERS
+from wsi_engine.report.viewer import viewer_server
 from wsi_engine.slides.scn_writer import paved_scan, write_scn
 
 MODELS = "texture", "network"
@@ -41,6 +47,20 @@ def time_runs(title, path):
         )
 
 
+def time_finished(path, out):
+    print(f"a finished slide again: {command_cost('run', path, '--out', out).seconds:.1f} s")
+    print(f"report: {command_cost('report', out).seconds:.1f} s")
+    with viewer_server(out) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        seconds = []
+        for layer, level in itertools.product(LAYERS, range(8)):
+            start, place = time.perf_counter(), 70 >> level
+            urlopen(f"http://127.0.0.1:{server.server_port}/tiles/0/{layer}/{-level}/{place}/{place}").read()
+            seconds.append(time.perf_counter() - start)
+        server.shutdown()
+    print(f"a viewer tile: median {1000 * np.median(seconds):.0f} ms, slowest {1000 * max(seconds):.0f} ms")
+
+
 def profile(path):
     with connect(workers=2) as client:
         for model in MODELS:
@@ -64,10 +84,12 @@ options = parser.parse_args()
 cedars, biopsy = options.data / "cedars", options.data / "panda-slide" / "biopsy.tiff"
 tiles = [np.asarray(Image.open(path)) for path in sorted((cedars / "images").iterdir())]
 core = [np.asarray(Image.open(path)) for path in (options.data / "arvaniti-cores").glob("*.jpg")]
+shutil.rmtree(options.work / "results", ignore_errors=True)  # a finished slide would be skipped
 for model in MODELS:  # fills the kernel cache
     command_cost("run", biopsy, "--out", options.work / "results" / "warm", "--model", model)
 
 time_runs("36,864 × 38,400", paved("full", tiles, 36_864, 38_400))
+time_finished(paved("full", tiles, 36_864, 38_400), options.work / "results" / "full" / "network")
 time_runs("40× cores, 24,800 × 24,800", paved("forty", core, 24_800, 24_800, mpp=0.25))
 time_runs("biopsy", biopsy)
 profile(paved("quarter", tiles, 18_432, 19_200))

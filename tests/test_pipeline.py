@@ -164,3 +164,24 @@ def test_each_region_also_gets_a_file_in_its_own_frame(run, tissue, tmp_path):
     for file, width in zip(files, (600, 400), strict=True):
         (outline,) = (item.geometry for item in read_annotations(file) if item.name == "Tissue")
         assert outline.bounds == pytest.approx((0, 0, width, 500), abs=4)
+
+
+def test_a_finished_slide_is_skipped_until_something_changes(run, slides, tissue):
+    def written(**options):
+        results = run(slides / "p2", **options)
+        return (results.folder / results.slides[0].geojson).stat().st_mtime_ns
+
+    first = written()
+    assert written() == first
+    write_scn(slides / "p2/small.scn", [Scan.of_image(tissue[:900, 1200:], 5, 5)])
+    assert first < written() < written(export_lumina=True) < written(export_lumina=True, model="texture")
+
+
+def test_an_edited_geojson_is_never_overwritten(run, slides):
+    results = run(slides / "p2")
+    path = results.folder / results.slides[0].geojson
+    run(slides / "p2", merge_distance_um=20)
+    path.write_text("corrected")
+    run(slides / "p2", merge_distance_um=50)
+    assert [kept.read_text() for kept in path.parent.glob("*.edited-*.geojson")] == ["corrected"]
+    assert check_for_qupath(path)

@@ -1,6 +1,7 @@
 """The command line: arguments and printing only. Each command imports what it needs, so --help is quick."""
 
 import argparse
+import contextlib
 import logging
 import os
 import sys
@@ -40,6 +41,15 @@ def _report(**options: Any) -> int:
     from wsi_engine.pipeline import report
 
     return _print_results(report(**options))
+
+
+def _view(folder: Path, port: int) -> int:
+    from wsi_engine.report.viewer import LOOPBACK, viewer_server
+
+    with viewer_server(folder, port) as server, contextlib.suppress(KeyboardInterrupt):
+        print(f"Open http://{LOOPBACK}:{server.server_port}/ in a browser. Ctrl-C stops the viewer.", flush=True)
+        server.serve_forever()
+    return 0
 
 
 def _demo(out: Path, workers: int | None) -> int:
@@ -133,6 +143,10 @@ def _parser() -> argparse.ArgumentParser:
     report = add(_report, "the tables and reports again, from stored results and perhaps a new grouping")
     report.add_argument("out", type=Path, metavar="DIR", help="the results folder")
     _add_grouping_options(report)
+
+    view = add(_view, "the slides and their overlays in a browser")
+    view.add_argument("folder", type=Path, metavar="DIR", help="the results folder")
+    view.add_argument("--port", type=int, default=0, help="on loopback (a free one)")
 
     demo = add(_demo, "the whole workflow on generated slides")
     demo.add_argument("--out", type=Path, default=Path("wsi-engine-demo"), metavar="DIR", help="(wsi-engine-demo)")

@@ -25,6 +25,7 @@ from wsi_engine.results.grouping import Grouping
 from wsi_engine.results.records import SlideRecord
 from wsi_engine.settings import checked
 from wsi_engine.slides.find import SlideFile, find_slides
+from wsi_engine.slides.handles import SlideVersion
 
 THREADS_PER_SLIDE = 16  # more slides run at once on a larger cluster
 COARSE_SCAN = 1.5  # times the model's pixel size
@@ -55,7 +56,8 @@ def run(
     folder = ResultsFolder(Path(out))
     given = Grouping.from_options(manifest, case_pattern, folders_are_cases)
     folder.prepare(slides)
-    earlier = {SlideFile(record.case, Path(record.source)) for record in still_current(folder.records())}
+    records = {SlideFile(record.case, Path(record.source)): record for record in still_current(folder.records())}
+    earlier = set(records)
     places, missing = (given or folder.grouping()).place(sorted(earlier.union(slides)))
     if given:
         folder.set_grouping(given)
@@ -63,11 +65,17 @@ def run(
     for slide in set(slides).difference(wanted, earlier):
         excluded = SlideRecord(case=slide.case, slide=slide.name, source=str(slide.path), status="excluded")
         folder.publish(excluded, folder.new_draft())
+    requests = {slide: _request(slide, options, *(each.hash for each in models)) for slide in wanted}
+    finished = {
+        slide for slide, record in records.items() if record.request == requests.get(slide) and folder.holds(record)
+    }
+    requests = {slide: request for slide, request in requests.items() if slide not in finished}
     try:
-        with RunProgress(wanted, visible=progress) as bar:
-            bar.show_cases([places[slide] for slide in slides], missing)
-            with connect(client, workers=workers, scheduler=scheduler) as cluster:
-                _SlideRunner(cluster, *models, options, folder, bar).run_all(wanted)
+        with RunProgress(list(requests), visible=progress) as bar:
+            bar.show_cases([places[slide] for slide in slides], missing, len(finished))
+            if requests:
+                with connect(client, workers=workers, scheduler=scheduler) as cluster:
+                    _SlideRunner(cluster, *models, options, folder, bar).run_all(requests)
     finally:
         folder.discard_drafts()
         results = folder.write_tables()
@@ -99,6 +107,18 @@ def report(
     return results._replace(failed=tuple(slide for slide in results.slides if slide.status == "failed"))
 
 
+def _request(slide: SlideFile, settings: RunSettings, *model_hashes: str) -> str:
+    try:
+        version = SlideVersion.of(slide.path)
+    except SlideError:
+        return ""  # the run will say why
+    return _digest([__version__, str(version.path), *version[1:], settings.model_dump(), model_hashes])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
 class _SlideRunner:
     def __init__(
         self,
@@ -114,18 +134,18 @@ class _SlideRunner:
         self.models = SharedModels(share(client, stored.model), share(client, calculi.model), stored.model.layout)
         self.deciding = {**settings.rule.model_dump(), "calculi": calculi.hash}  # the settings that change a figure
 
-    def run_all(self, slides: list[SlideFile]) -> None:
+    def run_all(self, requests: dict[SlideFile, str]) -> None:
         """Slides overlap, so that one slide's overview and stitching leave no worker idle."""
         pool = ThreadPoolExecutor(2 + sum(self.client.nthreads().values()) // THREADS_PER_SLIDE)
         try:
-            list(pool.map(self._run_one, slides))
+            list(pool.map(self._run_one, requests, requests.values()))
         except CancelledError as error:
             raise WsiEngineError(f"The cluster went away ({error}). Start it again, and repeat the run.") from error
         finally:
             self.is_stopping = True
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _run_one(self, slide: SlideFile) -> None:
+    def _run_one(self, slide: SlideFile, request: str) -> None:
         record = SlideRecord(
             case=slide.case,
             slide=slide.name,
@@ -133,9 +153,10 @@ class _SlideRunner:
             status="failed",
             model=self.stored.hash,
             model_kind=self.stored.model.kind,
-            settings=hashlib.sha256(json.dumps(self.deciding).encode()).hexdigest()[:16],
+            settings=_digest(self.deciding),
             settings_used=self.deciding,
             version=__version__,
+            request=request,
         )
         draft = self.folder.new_draft()
         try:

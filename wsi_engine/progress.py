@@ -35,7 +35,7 @@ class RunProgress:
         self.bar = Progress(
             *columns,
             console=self.console,
-            disable=not visible,
+            disable=not (visible and slides),
             refresh_per_second=4,
             speed_estimate_period=120,
         )
@@ -48,7 +48,7 @@ class RunProgress:
     def __exit__(self, *_: object) -> None:
         self.bar.stop()
 
-    def show_cases(self, places: Sequence[Place], missing: Sequence[ManifestRow]) -> None:
+    def show_cases(self, places: Sequence[Place], missing: Sequence[ManifestRow], finished: int) -> None:
         doubts = {place.case: place.doubt for place in places if place.doubt}
         excluded = Counter(place.case for place in places if place.is_excluded)
         for case, count in sorted(Counter(place.case for place in places).items()):
@@ -56,6 +56,8 @@ class RunProgress:
             self.console.print(f"case {case}: {count} slide{'s' * (count != 1)}{notes}")
         for row in missing:
             self.console.print(f"case {row.case}: {row.slide} is in the manifest, but was not found.")
+        if finished:
+            self.console.print(f"Already measured with these settings, and skipped: {finished}.")
 
     def plan(self, slide: SlideFile, tiles: int) -> None:
         with self.lock:

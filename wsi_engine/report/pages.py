@@ -24,9 +24,13 @@ _TEMPLATES.globals.update(
 )
 
 
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(values)
+
+
 def write_page(path: Path, template: str, **values: object) -> None:
     with replacing(path) as draft:
-        draft.write_text(_TEMPLATES.get_template(template).render(values), "utf-8")
+        draft.write_text(render(template, **values), "utf-8")
 
 
 def overlay(rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:

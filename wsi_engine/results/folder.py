@@ -1,10 +1,11 @@
 """The layout of a results folder."""
 
+import logging
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -16,13 +17,14 @@ from wsi_engine.results.cases import REPORTS, assemble
 from wsi_engine.results.grouping import Grouping
 from wsi_engine.results.records import CaseRecord, SlideRecord
 from wsi_engine.results.tables import write_tables
-from wsi_engine.slides.find import SlideFile
+from wsi_engine.slides.find import SlideFile, fingerprint
 
 RECORD_SUFFIX = ".record.json"
 GROUPING = "grouping.json"
 MEASURED = "measured"
 
 Stored = TypeVar("Stored", bound=BaseModel)
+log = logging.getLogger(__name__)
 
 
 class Results(NamedTuple):
@@ -74,18 +76,27 @@ class ResultsFolder:
         stem = f"{MEASURED}/{record.case}/{record.slide}"
         record_path = self.path / f"{stem}{RECORD_SUFFIX}"
         record_path.parent.mkdir(parents=True, exist_ok=True)
-        record_path.unlink(missing_ok=True)
         if record.status == "ok":
-            record = record.model_copy(update={"geojson": f"{stem}.geojson", "zarr": f"{stem}.zarr"})
+            objects = {f"{record.slide}{path.name.removeprefix('objects')}": path for path in draft.glob("objects.*")}
+            written = {name: fingerprint(path) for name, path in objects.items()}
+            record = record.model_copy(
+                update={"geojson": f"{stem}.geojson", "zarr": f"{stem}.zarr", "geojson_fingerprints": written}
+            )
+            _set_aside_edits(record_path, written)
+            record_path.unlink(missing_ok=True)
             if (self.path / record.zarr).exists():
                 (self.path / record.zarr).rename(draft / "replaced")
             (draft / "maps.zarr").rename(self.path / record.zarr)
-            for objects in draft.glob("objects.*"):
-                objects.replace(self.path / f"{stem}{objects.name.removeprefix('objects')}")
+            for name, path in objects.items():
+                path.replace(record_path.with_name(name))
         with replacing(record_path) as record_draft:
             record_draft.write_text(record.model_dump_json(indent=2), "utf-8")
         shutil.rmtree(draft, ignore_errors=True)
         return record
+
+    def holds(self, record: SlideRecord) -> bool:
+        """Whether a measured slide's files are all still here."""
+        return record.status == "ok" and all((self.path / name).exists() for name in (record.geojson, record.zarr))
 
     def records(self) -> list[SlideRecord]:
         records = []
@@ -114,6 +125,19 @@ class ResultsFolder:
                 (self.path / page).with_suffix(suffix).unlink(missing_ok=True)
         write_tables(self.path, results.slides, results.cases)
         return results
+
+
+def _set_aside_edits(record_path: Path, new: Mapping[str, str]) -> None:
+    """A GeoJSON that is not as a run wrote it holds somebody's corrections, and is never overwritten."""
+    old = _read(SlideRecord, record_path).geojson_fingerprints if record_path.exists() else {}
+    for name in new:
+        path = record_path.with_name(name)
+        if path.exists() and (found := fingerprint(path)) not in (old.get(name), new[name]):
+            log.warning(
+                "%s was edited, and is kept as %s.",
+                path,
+                path.replace(path.with_suffix(f".edited-{found}.geojson")).name,
+            )
 
 
 def _is_record(name: str) -> bool:

@@ -47,6 +47,8 @@ class SlideRecord(BaseModel):
     version: str = ""
     geojson: str = ""  # relative to the results folder, as is `zarr`
     zarr: str = ""
+    geojson_fingerprints: dict[str, str] = {}  # of the files as they were written, by name
+    request: str = ""  # hash of all that went into it; an equal request is not run again
     block: str = ""
     thickness_mm: float | None = None
 

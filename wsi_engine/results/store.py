@@ -87,7 +87,14 @@ class SlideStore(NamedTuple):
             tile=tile,
             channels={"label": (255, 255, 255)},
             brightest=max(Label).value,
-            attributes={"wsi_engine": {"format": FORMAT_VERSION, "labels": names, "downsample": frame.downsample}},
+            attributes={
+                "wsi_engine": {
+                    "format": FORMAT_VERSION,
+                    "labels": names,
+                    "downsample": frame.downsample,
+                    "lattice_step": layout.lattice_step,
+                }
+            },
         )
         probabilities = Pyramid.create(
             path / "probabilities",
