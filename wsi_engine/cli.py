@@ -140,8 +140,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--export-lumina", action="store_true", help="add the lumina to the GeoJSON")
     run.add_argument("--keep-descriptors", action="store_true", help="leave the descriptor grids in the zarr store")
 
-    report = add(_report, "the tables and reports again, from stored results and perhaps a new grouping")
+    report = add(_report, "the tables and reports again, from stored results; may regroup and take corrections")
     report.add_argument("out", type=Path, metavar="DIR", help="the results folder")
+    report.add_argument("--corrections", type=Path, metavar="DIR", help="Tumor and Tissue outlines corrected in QuPath")
     _add_grouping_options(report)
 
     view = add(_view, "the slides and their overlays in a browser")

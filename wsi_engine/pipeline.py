@@ -55,6 +55,7 @@ def run(
     models = load_tissue_model(model), load_calculus_model(calculi)
     folder = ResultsFolder(Path(out))
     given = Grouping.from_options(manifest, case_pattern, folders_are_cases)
+    slides = folder.with_known_names(slides)
     folder.prepare(slides)
     records = {SlideFile(record.case, Path(record.source)): record for record in still_current(folder.records())}
     earlier = set(records)
@@ -93,8 +94,9 @@ def report(
     manifest: str | Path | None = None,
     case_pattern: str | None = None,
     folders_are_cases: bool = False,
+    corrections: str | Path | None = None,
 ) -> Results:
-    """Make the tables and pages again from stored results, with a new grouping if one is given. No slide is read."""
+    """Make the tables and pages again from stored results, perhaps regrouped or corrected. No slide is read."""
     folder = ResultsFolder(Path(out))
     records = folder.records()
     if not records:
@@ -102,6 +104,10 @@ def report(
     if given := Grouping.from_options(manifest, case_pattern, folders_are_cases):
         assemble(records, given)  # a grouping that does not fit must not replace one that does
         folder.set_grouping(given)
+    if corrections:
+        from wsi_engine.review import take_corrections
+
+        take_corrections(folder, Path(corrections))
     results = folder.write_tables()
     write_reports(results)
     return results._replace(failed=tuple(slide for slide in results.slides if slide.status == "failed"))

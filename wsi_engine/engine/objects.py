@@ -129,14 +129,5 @@ def measure_slide(
         benign_mm2=benign,
         cancer_mm2=cancer,
         calculi=len(found),
-        foci=_foci(dict(classes)[TUMOR][0].regions, slide.frame.slide_mpp),
+        foci=Focus.of_polygons(dict(classes)[TUMOR][0].regions, slide.frame.slide_mpp),
     )
-
-
-def _foci(polygons: np.ndarray, mpp: tuple[float, float]) -> list[Focus]:
-    foci = []
-    for polygon in polygons:
-        corners = shapely.get_coordinates(polygon.convex_hull) * mpp / 1000
-        span = np.linalg.norm(corners[:, None] - corners, axis=2).max()
-        foci.append(Focus(area_mm2=polygon.area * math.prod(mpp) / 1e6, greatest_dimension_mm=span, box=polygon.bounds))
-    return sorted(foci, key=lambda focus: -focus.area_mm2)

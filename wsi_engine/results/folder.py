@@ -15,9 +15,10 @@ from wsi_engine.errors import InputError
 from wsi_engine.files import replacing
 from wsi_engine.results.cases import REPORTS, assemble
 from wsi_engine.results.grouping import Grouping
-from wsi_engine.results.records import CaseRecord, SlideRecord
+from wsi_engine.results.records import CaseRecord, Measures, Review, SlideRecord
 from wsi_engine.results.tables import write_tables
 from wsi_engine.slides.find import SlideFile, fingerprint
+from wsi_engine.vectors.geojson import write_features
 
 RECORD_SUFFIX = ".record.json"
 GROUPING = "grouping.json"
@@ -105,6 +106,28 @@ class ResultsFolder:
             records += [_read(SlideRecord, Path(folder, name)) for name in names if _is_record(name)]
         return sorted(records, key=lambda record: (record.case, record.slide))
 
+    def store_review(self, record: SlideRecord, review: Review, features: Sequence[bytes]) -> None:
+        """No run ever writes these two files."""
+        write_features((self.path / record.geojson).with_suffix(".reviewed.geojson"), features)
+        with replacing((self.path / record.geojson).with_suffix(".review.json")) as draft:
+            draft.write_text(review.model_dump_json(indent=2), "utf-8")
+
+    def _reviewed(self, record: SlideRecord) -> SlideRecord:
+        if record.measures and (path := (self.path / record.geojson).with_suffix(".review.json")).exists():
+            review = _read(Review, path)
+            if review.fingerprint == record.fingerprint:
+                figures = {name: value for name, value in review if name in Measures.model_fields}
+                record.measures = record.measures.model_copy(update=figures)
+                record.reviewed = f"{record.geojson.removesuffix('.geojson')}.reviewed.geojson"
+            else:
+                record.flag("stale-review", "Its corrections were drawn on another scan, and are not used.")
+        return record
+
+    def with_known_names(self, slides: Sequence[SlideFile]) -> list[SlideFile]:
+        """A folder keeps the name that it first had here, whichever input leads to it later."""
+        names = {Path(record.source).parent: record.case for record in self.records()}
+        return [slide._replace(case=names.get(slide.path.parent, slide.case)) for slide in slides]
+
     def grouping(self) -> Grouping:
         path = self.path / GROUPING
         return _read(Grouping, path) if path.exists() else Grouping()
@@ -114,7 +137,7 @@ class ResultsFolder:
             draft.write_text(grouping.model_dump_json(indent=2), "utf-8")
 
     def read(self) -> Results:
-        return Results(self.path, *assemble(self.records(), self.grouping()))
+        return Results(self.path, *assemble([self._reviewed(record) for record in self.records()], self.grouping()))
 
     def write_tables(self) -> Results:
         """Also remove the pages of cases that the last tables listed and these do not."""

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Literal
 
+import numpy as np
+import shapely
 from pydantic import BaseModel
 
 CAP_BINS = "1–5", "6–10", *(f"{low + 1}–{low + 10}" for low in range(10, 90, 10)), ">90"
@@ -18,6 +20,29 @@ class Focus(BaseModel):
     greatest_dimension_mm: float
     box: tuple[int, int, int, int]  # in the GeoJSON's pixels
 
+    @classmethod
+    def of_polygons(cls, polygons: np.ndarray, mpp: tuple[float, float]) -> list["Focus"]:
+        """Largest first."""
+        foci = []
+        for polygon in polygons:
+            corners = shapely.get_coordinates(polygon.convex_hull) * mpp / 1000
+            span = np.linalg.norm(corners[:, None] - corners, axis=2).max()
+            foci.append(
+                cls(area_mm2=polygon.area * mpp[0] * mpp[1] / 1e6, greatest_dimension_mm=span, box=polygon.bounds)
+            )
+        return sorted(foci, key=lambda focus: -focus.area_mm2)
+
+
+class Review(BaseModel):
+    """The figures of a slide's corrected outlines. They take the place of the model's."""
+
+    format: Literal[1] = 1
+    fingerprint: str  # of the slide that they were drawn on
+    tissue_mm2: float
+    tumor_mm2: float
+    excluded_mm2: float
+    foci: list[Focus]
+
 
 class Measures(BaseModel):
     tissue_mm2: float
@@ -26,7 +51,8 @@ class Measures(BaseModel):
     benign_mm2: float
     cancer_mm2: float
     calculi: int
-    foci: list[Focus]  # largest first
+    foci: list[Focus]
+    excluded_mm2: float | None = None
 
 
 class SlideRecord(BaseModel):
@@ -49,6 +75,7 @@ class SlideRecord(BaseModel):
     zarr: str = ""
     geojson_fingerprints: dict[str, str] = {}  # of the files as they were written, by name
     request: str = ""  # hash of all that went into it; an equal request is not run again
+    reviewed: str = ""  # the file of its corrected outlines
     block: str = ""
     thickness_mm: float | None = None
 

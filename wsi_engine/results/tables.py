@@ -28,7 +28,7 @@ def _slide_row(slide: SlideRecord) -> dict[str, object]:
     extras = {
         "tumor_percent": slide.tumor_percent if slide.counts else None,
         "flags": " ".join(slide.flags),
-        "reviewed": "false",
+        "reviewed": "true" if slide.reviewed else "false",
     }
     return slide.model_dump() | areas | extras
 

@@ -63,13 +63,13 @@ class ClassMap:
         meanings = {self.own.get(_plain(part), _usual(part)) for part in name.split(":")}
         return meanings.pop() if len(meanings) == 1 else None
 
-    def look_up(self, names: Iterable[str], path: Path) -> dict[str, int]:
+    def look_up(self, names: Iterable[str], path: Path, remedy: str = "") -> dict[str, int]:
         found = {name: self.find(name) for name in names}
         if unknown := sorted(name for name, meaning in found.items() if meaning is None):
-            raise InputError(
-                f"{path} has unknown classes: {', '.join(map(repr, unknown[:20]))}. Say what each means, "
-                f"as in --class '{unknown[0]}=ignore'. The meanings are {', '.join(MEANINGS)}."
+            mapping = (
+                f"Say what each means, as in --class '{unknown[0]}=ignore'. The meanings are {', '.join(MEANINGS)}."
             )
+            raise InputError(f"{path} has unknown classes: {', '.join(map(repr, unknown[:20]))}. {remedy or mapping}")
         return {name: int(meaning) for name, meaning in found.items() if meaning is not None}
 
 

@@ -178,7 +178,7 @@ def _group_stain(parcel: _Parcel, model_mpp: float) -> Stain:
 def annotated_slides(client: Client, dataset: Dataset, model_mpp: float) -> Iterator[tuple[Survey, Path, str]]:
     """Each slide's survey, annotation file and group."""
     slides = find_slides([dataset.path])
-    annotated = {slide: path for slide in slides if (path := _annotation_file(slide, dataset.annotations))}
+    annotated = annotation_files(slides, dataset.annotations)
     if not annotated:
         raise InputError(
             f"{dataset.path} has no labels. Put {slides[0].path.stem}.geojson beside {slides[0].name} "
@@ -187,16 +187,19 @@ def annotated_slides(client: Client, dataset: Dataset, model_mpp: float) -> Iter
     if len(annotated) < len(slides):
         names = [slide.name for slide in slides if slide not in annotated]
         log.warning("%d slides have no annotations and are left out: %s", len(names), ", ".join(names[:10]))
-    if len(set(annotated.values())) < len(annotated):
-        shared = Counter(annotated.values()).most_common(1)[0][0]
-        raise InputError(
-            f"{shared} fits several slides by name. Put each file beside its slide, named like slide.scn.geojson."
-        )
     by_case = len({slide.case for slide in annotated}) > 1
     for slide, path in annotated.items():
         survey = survey_slide(client, slide.path, model_mpp, dataset.mpp)
         group = slide.case if by_case else f"{slide.case}/{slide.name}"
         yield survey, path, group
+
+
+def annotation_files(slides: Sequence[SlideFile], elsewhere: Path | None) -> dict[SlideFile, Path]:
+    files = {slide: path for slide in slides if (path := _annotation_file(slide, elsewhere))}
+    for shared, count in Counter(files.values()).items():
+        if count > 1:
+            raise InputError(f"{shared} fits several slides. Put each slide's file in a folder named like its own.")
+    return files
 
 
 def _annotation_file(slide: SlideFile, elsewhere: Path | None) -> Path | None:
