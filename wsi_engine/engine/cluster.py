@@ -14,7 +14,7 @@ from distributed.system import MEMORY_LIMIT
 
 from wsi_engine.errors import InputError
 
-WORKER_BYTES = 2**30
+WORKER_BYTES = 3 * 2**29  # a block of the network needs about 1.2 GB
 CONNECT_SECONDS = 10
 
 LOCAL_SETTINGS = {
@@ -23,8 +23,8 @@ LOCAL_SETTINGS = {
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.large-graph-warning-threshold": "1 GB",
     # Reusing freed arrays is much cheaper than having the kernel clear new pages for each.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**29,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**28,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
     "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,
 }
 

@@ -60,7 +60,8 @@ class GlandNetwork(nn.Module):
 
     def describe(self, rgb: Tensor) -> Tensor:
         """From bytes of shape (batch, height, width, 3)."""
-        scaled = (rgb.float() - torch.tensor(IMAGENET_MEAN)) / torch.tensor(IMAGENET_SD)
+        mean, sd = (torch.tensor(values * 24) for values in (IMAGENET_MEAN, IMAGENET_SD))
+        scaled = ((rgb.float().reshape(-1, len(mean)) - mean) / sd).reshape(rgb.shape)  # broadcasting by 3 is slow
         stem = self.bn1(self.conv1(scaled.permute(0, 3, 1, 2))).relu_()
         fine = self.layer1(functional.max_pool2d(stem, 3, 2, 1))
         middle = self.layer2(fine)
