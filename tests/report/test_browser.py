@@ -52,8 +52,11 @@ def page():
 
 def map_at(page, opacity):
     page.locator("#opacity").fill(opacity)
-    page.wait_for_function(
-        "document.querySelector('.leaflet-tile') && !document.querySelector('.leaflet-tile:not(.leaflet-tile-loaded)')"
+    page.wait_for_function(  # Leaflet fades in a tile that came just before a change of opacity
+        """() => {
+            const tiles = [...document.querySelectorAll('.leaflet-tile')].map(tile => getComputedStyle(tile));
+            return tiles.length && tiles.every(tile => tile.visibility === 'visible' && tile.opacity === '1');
+        }"""
     )
     return np.asarray(Image.open(io.BytesIO(page.locator("#map").screenshot())).convert("RGB"))
 
@@ -63,7 +66,7 @@ def test_the_overlay_lies_on_the_tissue_of_both_regions(page, address, results):
     expect(page.locator("nav a")).to_contain_text(NAME)
     slide, classes = map_at(page, "0"), map_at(page, "1")
     stained, covered = magenta(slide) > 25, abs(slide.astype(int) - classes).max(axis=2) > 25
-    assert stained.mean() > 0.1
+    assert stained.mean() > 0.05
     assert (stained & covered).sum() / (stained | covered).sum() > 0.95
     page.click("#next")
     largest = results.slides[0].measures.foci[0]

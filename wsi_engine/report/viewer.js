@@ -1,7 +1,7 @@
 "use strict";
 
 // Zoom 0 shows one pixel of the labels as one of the screen. A point (x, y) is the latitude -y and longitude x.
-const map = L.map("map", { crs: L.CRS.Simple, minZoom: -10, maxZoom: 2, zoomSnap: 0.25, attributionControl: false, fadeAnimation: false });
+const map = L.map("map", { crs: L.CRS.Simple, minZoom: -10, maxZoom: 2, attributionControl: false, fadeAnimation: false });
 const layers = L.layerGroup().addTo(map);
 const element = (id) => document.getElementById(id);
 const toBounds = ([left, top, right, bottom]) => L.latLngBounds([-bottom, left], [-top, right]);
