@@ -37,12 +37,13 @@ def _slide(path: Path) -> dict[str, object]:
     except SlideError as error:
         pixel_size = str(error)
     regions = {f"region-{number}": _place(box, "from the bounds") for number, (box, _) in enumerate(slide.regions, 1)}
+    first = slide.regions[0]
     return {
         "format": slide.vendor,
         "pixel size": pixel_size,
         "bounds": _place(slide.bounds, "on the glass"),
         **regions,
-        "downsamples": ", ".join(f"{downsample:.5g}" for downsample in slide.handle.level_downsamples),
+        "downsamples": ", ".join(f"{first.box.width / level.extent.width:.4g}" for level in first.levels),
     }
 
 

@@ -6,7 +6,7 @@ import tifffile
 from tests.support import shared
 from wsi_engine import SlideError
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.slides.jpeg_tiles import JpegTilePlane
+from wsi_engine.slides.tiff_tiles import JpegTilePlane
 from wsi_engine.slides.leica import leica_regions
 from wsi_engine.slides.scn_writer import Scan, write_scn
 from wsi_engine.slides.slide import Slide
@@ -71,6 +71,6 @@ def test_a_doubtful_pixel_size_is_never_guessed(tissue, tmp_path, pixels_per_cm,
 
 def test_real_leica_headers():
     headers = shared("formats/scn-xml")
-    assert leica_regions((headers / "Leica-1.xml").read_text()) == [([3, 4, 5, 6, 7], 0.5)]
+    assert [region[:2] for region in leica_regions((headers / "Leica-1.xml").read_text())] == [([3, 4, 5, 6, 7], 0.5)]
     assert [region.mpp for region in leica_regions((headers / "Leica-2.xml").read_text())] == [0.25] * 4
     assert leica_regions((headers / "Leica-Fluorescence-1.xml").read_text()) == []

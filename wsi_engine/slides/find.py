@@ -10,23 +10,9 @@ import openslide
 
 from wsi_engine.errors import InputError
 
-SLIDE_SUFFIXES = frozenset(
-    [
-        ".scn",
-        ".svs",
-        ".tif",
-        ".tiff",
-        ".ndpi",
-        ".vms",
-        ".vmu",
-        ".mrxs",
-        ".bif",
-        ".svslide",
-        ".czi",
-        ".dcm",
-        ".avs",
-    ]
-)
+SLIDE_SUFFIXES = frozenset(".scn .svs .tif .tiff .ndpi .vms .vmu .mrxs .bif .svslide .czi .dcm .avs".split())  # noqa: SIM905
+PICTURE_SUFFIXES = frozenset([".png", ".jpg", ".jpeg"])  # beside slides, these are photos, labels or thumbnails
+RESULTS_MARK = ".wsi-engine"  # a file in each folder of measured slides
 
 
 class SlideFile(NamedTuple):
@@ -44,7 +30,8 @@ def find_slides(inputs: Iterable[Path]) -> list[SlideFile]:
     for given in inputs:
         root = Path(os.path.abspath(given))  # noqa: PTH100 (a link keeps its own name)
         if root.is_dir():
-            slides = [SlideFile(_case_name(path.parent, root), path) for path in slides_below(root)]
+            paths = list(_files_below(root, SLIDE_SUFFIXES)) or _files_below(root, PICTURE_SUFFIXES)
+            slides = [SlideFile(_case_name(path.parent, root), path) for path in paths]
             if not slides:
                 suffixes = ", ".join(sorted(SLIDE_SUFFIXES))
                 raise InputError(f"{given} holds no slides. Name a folder with files that end in {suffixes}.")
@@ -60,21 +47,35 @@ def find_slides(inputs: Iterable[Path]) -> list[SlideFile]:
     return sorted(found.values())
 
 
-def slides_below(root: Path) -> Iterator[Path]:
+def _files_below(root: Path, suffixes: frozenset[str]) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed ({error.strerror}). Check that you may read it.")
 
     visited = set()
     for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
         visited.add(Path(folder).resolve())
+        if RESULTS_MARK in names:
+            subfolders.clear()
         subfolders[:] = sorted(
             name
             for name in subfolders
             if not name.startswith(".") and not name.endswith(".zarr") and Path(folder, name).resolve() not in visited
         )
         for name in sorted(names):
-            if not name.startswith(".") and Path(name).suffix.lower() in SLIDE_SUFFIXES:
+            if not name.startswith(".") and Path(name).suffix.lower() in suffixes:
                 yield Path(folder, name)
+
+
+def parts_of(path: Path) -> list[Path]:
+    """The files that may hold a slide's pixels."""
+    suffix = path.suffix.lower()
+    if suffix == ".mrxs":
+        return [path, *path.with_suffix("").glob("*")]
+    if suffix in (".vms", ".vmu"):
+        return [file for file in path.parent.iterdir() if file.name.startswith(path.stem)]
+    if suffix == ".dcm":
+        return [file for file in path.parent.iterdir() if file.suffix.lower() == suffix]
+    return [path]
 
 
 def fingerprint(path: Path) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wsi_engine.errors import SlideError
+from wsi_engine.slides.find import parts_of
 from wsi_engine.slides.slide import Slide
 from wsi_engine.slides.view import Frame, View
 
@@ -21,12 +22,12 @@ class SlideVersion(NamedTuple):
     @classmethod
     def of(cls, path: Path) -> "SlideVersion":
         try:
-            status = path.stat()
+            parts = [part.stat() for part in {path, *parts_of(path)}]
         except OSError as error:
             raise SlideError(
                 f"{path} cannot be opened ({error.strerror}). Check that every worker sees it and may read it."
             ) from error
-        return cls(path, status.st_size, status.st_mtime_ns)
+        return cls(path, sum(part.st_size for part in parts), max(part.st_mtime_ns for part in parts))
 
     def require_unchanged(self) -> None:
         if self != self.of(self.path):

@@ -3,10 +3,18 @@
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from wsi_engine.imaging.boxes import Box
+
 
 class LeicaRegion(NamedTuple):
     directories: list[int]  # the TIFF directory of each level, largest first
     mpp: float
+    place: list[int]  # left, top, width and height on the glass, in nm
+
+    def box(self, mpp: float) -> Box:
+        """Where it lies on the glass, in pixels of this size, rounded as OpenSlide does."""
+        left, top, width, height = (nanometers / (1000 * mpp) for nanometers in self.place)
+        return Box(0, 0, round(width), round(height)).shift(int(left), int(top))
 
 
 def leica_regions(description: str) -> list[LeicaRegion]:
@@ -27,5 +35,5 @@ def leica_regions(description: str) -> list[LeicaRegion]:
                 ),
                 reverse=True,
             )
-            regions.append(LeicaRegion([directory for _, directory in levels], place[2] / levels[0][0] / 1000))
+            regions.append(LeicaRegion([directory for _, directory in levels], place[2] / levels[0][0] / 1000, place))
     return regions

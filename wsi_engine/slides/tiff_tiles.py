@@ -1,10 +1,11 @@
-"""Decoding a TIFF's JPEG tiles directly, which is several times faster than through OpenSlide."""
+"""Decoding a TIFF's tiles without OpenSlide."""
 
 from pathlib import Path
 
 import numpy as np
 import simplejpeg
 import tifffile
+from PIL import Image
 
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box, ceil_div, paste
@@ -19,19 +20,22 @@ def holds_jpeg_tiles(page: tifffile.TiffPage) -> bool:
         and page.compression == tifffile.COMPRESSION.JPEG
         and page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
         and page.shape[2:] == (3,)
+        and page.dtype == np.uint8
         and page.tilewidth == page.tilelength
     )
 
 
-class JpegTilePlane:
+class TiffTilePlane:
+    """Any tiles that tifffile decodes."""
+
     def __init__(self, path: Path, page: tifffile.TiffPage) -> None:
-        self.path = path
+        if not (page.tilewidth == page.tilelength > 0 and page.shape[2:] == (3,) and page.dtype == np.uint8):
+            raise ValueError("its pixels are not 8-bit RGB in square tiles")
+        self.path, self.page = path, page
         self.extent = Box.of_shape(page.shape)
         self.tile_size = page.tilewidth
         self.columns = ceil_div(self.extent.width, self.tile_size)
         self.offsets, self.lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
-        marker = ADOBE_RGB_MARKER if page.photometric == tifffile.PHOTOMETRIC.RGB else b""
-        self.header = b"\xff\xd8" + marker + (page.jpegtables or b"")[2:-2]
 
     def busiest_tile(self) -> Box:
         """The tile with the most bytes, and so the most detail."""
@@ -51,6 +55,19 @@ class JpegTilePlane:
                     pixels.as_words(buffer)[:] = pixels.UNSCANNED
                 paste(words, box, pixels.as_words(buffer), tile)
         return words[..., None].view(np.uint8)
+
+    def _decode(self, data: bytes, buffer: np.ndarray) -> None:
+        rgb, *_ = self.page.decode(data, 0, jpegtables=self.page.jpegtables)
+        buffer[:] = pixels.from_image(Image.fromarray(np.asarray(rgb)[0]))
+
+
+class JpegTilePlane(TiffTilePlane):
+    """JPEG tiles, several times faster than through OpenSlide."""
+
+    def __init__(self, path: Path, page: tifffile.TiffPage) -> None:
+        super().__init__(path, page)
+        marker = ADOBE_RGB_MARKER if page.photometric == tifffile.PHOTOMETRIC.RGB else b""
+        self.header = b"\xff\xd8" + marker + (page.jpegtables or b"")[2:-2]
 
     def _decode(self, data: bytes, buffer: np.ndarray) -> None:
         # Strict decoding raises on damaged data, which libjpeg would otherwise paint gray.
