@@ -84,7 +84,7 @@ with connect() as client:
     models = client.gather([splits.train_without(client, *each) for each in zip(splits.folds, paths, strict=True)])
     scores = {"cedars": [], "panda-patches": [], "arvaniti-patches": []}
     for groups, model, path in zip(splits.folds, models, paths, strict=True):
-        save_model(path, model, Provenance(version="", training_data=[]))  # with the recipe's operating point
+        save_model(path, model, Provenance())  # with the recipe's operating point
         for name, found in scores.items():
             found += map_examples(
                 client, score_example, splits.of(name, groups | splits.arvaniti), MPP, share(client, model)

@@ -49,6 +49,6 @@ class _Opaque:
 def _train(trainer, opaque, path):
     if not path.exists():
         fitted, _ = trainer.fit([trainer.sample(field.load(MPP), 1) for field in opaque.fields])
-        save_model(path, fitted, Provenance(version="", training_data=[]))
+        save_model(path, fitted, Provenance())
     model = load_model(path).model
     return NetworkModel(trainer.recipe.model, model.onnx, model.head)

@@ -40,10 +40,10 @@ def _run(**options: Any) -> int:
 def _report(**options: Any) -> int:
     from wsi_engine.pipeline import report
 
-    return _print_results(report(**options))
+    return _print_results(report(progress=True, **options))
 
 
-def _view(folder: Path, port: int) -> int:
+def _view(folder: str, port: int) -> int:
     from wsi_engine.report.viewer import LOOPBACK, viewer_server
 
     with viewer_server(folder, port) as server, contextlib.suppress(KeyboardInterrupt):
@@ -130,23 +130,22 @@ def _parser() -> argparse.ArgumentParser:
 
     run = add(_run, "measure slides; those that share a folder are one case")
     run.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a slide, or a folder of slides or cases")
-    run.add_argument("--out", required=True, type=Path, metavar="DIR", help="the results folder")
+    run.add_argument("--out", required=True, metavar="DIR", help="the results folder, or s3://BUCKET/PREFIX")
     _add_shared_options(run)
-    _add_grouping_options(run)
+    _add_report_options(run)
     run.add_argument("--tile-size", type=int, metavar="PIXELS", help="side of a tile and a zarr chunk (1200)")
-    run.add_argument("--merge-distance-um", type=float, metavar="UM", help="closer cancer glands are one focus (100)")
-    run.add_argument("--smallest-focus-mm2", type=float, metavar="MM2", help="smaller foci are not tumor (0.01)")
     run.add_argument("--calculi", metavar="FILE", help="a model of calculi, in place of the bundled one")
     run.add_argument("--export-lumina", action="store_true", help="add the lumina to the GeoJSON")
     run.add_argument("--keep-descriptors", action="store_true", help="leave the descriptor grids in the zarr store")
 
-    report = add(_report, "the tables and reports again, from stored results; may regroup and take corrections")
-    report.add_argument("out", type=Path, metavar="DIR", help="the results folder")
+    report = add(_report, "the tables and reports again, from stored results; may change the rule or the cases")
+    report.add_argument("out", metavar="DIR", help="the results folder")
     report.add_argument("--corrections", type=Path, metavar="DIR", help="Tumor and Tissue outlines corrected in QuPath")
-    _add_grouping_options(report)
+    _add_report_options(report)
+    _add_cluster_options(report)
 
     view = add(_view, "the slides and their overlays in a browser")
-    view.add_argument("folder", type=Path, metavar="DIR", help="the results folder")
+    view.add_argument("folder", metavar="DIR", help="the results folder")
     view.add_argument("--port", type=int, default=0, help="on loopback (a free one)")
 
     demo = add(_demo, "the whole workflow on generated slides")
@@ -172,12 +171,21 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mpp", type=float, metavar="UM", help="µm a pixel, for files with no believable size of their own"
     )
+    _add_cluster_options(parser)
+
+
+def _add_cluster_options(parser: argparse.ArgumentParser) -> None:
     cluster = parser.add_mutually_exclusive_group()
     cluster.add_argument("--workers", type=int, metavar="N", help="local worker processes (one a core)")
     cluster.add_argument("--scheduler", metavar="ADDRESS", help="join a running dask cluster")
 
 
-def _add_grouping_options(parser: argparse.ArgumentParser) -> None:
+def _add_report_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cancer-threshold", type=float, metavar="P", help="epithelium is cancer above this (0.5)")
+    parser.add_argument("--merge-distance-um", type=float, metavar="UM", help="closer glands are one focus (100)")
+    parser.add_argument("--smallest-focus-mm2", type=float, metavar="MM2", help="smaller foci are not tumor (0.01)")
+    parser.add_argument("--shrinkage", type=float, metavar="FACTOR", help="multiplies the tumor volume (1)")
+    parser.add_argument("--scratch", type=Path, metavar="DIR", help="holds the drafts of results that go to S3")
     grouping = parser.add_mutually_exclusive_group()
     grouping.add_argument(
         "--manifest", type=Path, metavar="FILE", help="CSV or xlsx: slide, case, block, thickness, exclude"

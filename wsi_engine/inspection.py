@@ -15,7 +15,7 @@ def inspect(target: str) -> dict[str, object]:
     path = Path(target)
     if target in bundled_names() or path.suffix == SUFFIX or zipfile.is_zipfile(path):
         return _model(target)
-    return _folder(path) if path.is_dir() else _slide(path)
+    return _folder(target) if "://" in target or path.is_dir() else _slide(path)
 
 
 def _model(target: str) -> dict[str, object]:
@@ -51,11 +51,11 @@ def _place(box: Box, frame: str) -> str:
     return f"{box.width} × {box.height} pixels at {box.left}, {box.top} {frame}"
 
 
-def _folder(path: Path) -> dict[str, object]:
+def _folder(path: str) -> dict[str, object]:
     results = ResultsFolder(path).read()
     if results.cases:
         return {f"case {case.case}": case.in_words() for case in results.cases}
-    slides = find_slides([path])
+    slides = find_slides([Path(path)])
     return {
         f"case {slide.case}": ", ".join(other.name for other in slides if other.case == slide.case) for slide in slides
     }

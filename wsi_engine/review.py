@@ -12,7 +12,6 @@ from wsi_engine.errors import InputError
 from wsi_engine.labels import Truth
 from wsi_engine.results.folder import ResultsFolder
 from wsi_engine.results.records import Focus, Review, SlideRecord
-from wsi_engine.slides.find import SlideFile
 from wsi_engine.training.classes import UNLABELLED, ClassMap
 from wsi_engine.training.discovery import annotation_files
 from wsi_engine.vectors import outlines
@@ -24,7 +23,7 @@ LEAST_ON_TISSUE = 0.6
 
 def take_corrections(folder: ResultsFolder, corrections: Path) -> None:
     """Store the outlines of every slide that has a file in `corrections`. One bad file stores none."""
-    records = {SlideFile(record.case, Path(record.source)): record for record in folder.records() if record.measures}
+    records = {record.file: record for record in folder.records() if record.measures}
     files = annotation_files(list(records), corrections)
     if not files:
         raise InputError(f"{corrections} holds no file named like a measured slide. Name each like slide.scn.geojson.")
@@ -60,7 +59,7 @@ def _review(record: SlideRecord, results: Path, path: Path) -> tuple[Review, lis
         fingerprint=record.fingerprint,
         tissue_mm2=shapely.area(tissues).sum() * pixel_um2 / 1e6,
         tumor_mm2=shapely.area(tumors).sum() * pixel_um2 / 1e6,
-        excluded_mm2=(found - tissue).area * pixel_um2 / 1e6,
+        outlined_away_mm2=(found - tissue).area * pixel_um2 / 1e6,
         foci=Focus.of_polygons(tumors, record.slide_mpp),
     )
     return review, [encode_features(tissues, TISSUE, pixel_um2), encode_features(tumors, TUMOR, pixel_um2)]

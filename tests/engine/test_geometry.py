@@ -10,7 +10,7 @@ import wsi_engine
 from tests.support import FLAT_COLORS, ColorModel, check_for_qupath, polygons, rows, stored
 from wsi_engine import pipeline
 from wsi_engine.engine import graph, survey
-from wsi_engine.models.file import StoredModel
+from wsi_engine.models.file import Provenance, StoredModel
 from wsi_engine.results import store
 from wsi_engine.slides.scn_writer import Scan, write_scn
 
@@ -33,7 +33,11 @@ def draw(shapes, width, height):
 
 @pytest.fixture
 def measure(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "load_tissue_model", lambda _: StoredModel(ColorModel(), None, "colors"))
+    monkeypatch.setattr(
+        pipeline,
+        "load_tissue_model",
+        lambda _: StoredModel(ColorModel(), Provenance(), "colors"),
+    )
     for module in (graph, survey, store):
         monkeypatch.setattr(module, "OUTLINE_BLOCK", 256)  # so that a small slide has many seams
 

@@ -80,9 +80,11 @@ def test_the_report_stands_alone_and_names_stay_text(page, results):
     page.goto((results.folder / "index.html").as_uri())
     page.get_by_role("link", name="=case").click()
     expect(page.locator(".headline")).to_have_text(f"{results.cases[0].tumor_percent:.1f}% tumor")
-    expect(page.locator("figcaption")).to_contain_text(NAME)
+    expect(page.locator("figcaption").first).to_contain_text(NAME)
     assert page.evaluate("[...document.images].map(image => image.src.slice(0, 10) + image.naturalWidth)") == [
-        "data:image640"
+        "data:image640",
+        "data:image448",
+        "data:image448",
     ]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from wsi_engine.engine.survey import Survey
-from wsi_engine.engine.tiles import Job
+from wsi_engine.engine.tiles import Job, write_masks
 from wsi_engine.imaging import lumina, runs
 from wsi_engine.imaging.boxes import Box, paste
 from wsi_engine.models.calculi import Calculus, CalculusModel, bodies_centered_in
@@ -32,8 +32,10 @@ def block_candidates(survey: Survey, block: Box) -> tuple[np.ndarray, list[Candi
         return mask, [describe_body(body, fine.read) for body in bodies_centered_in(bodies, *window[:2], block)]
 
 
-def find_calculi(job: Job, model: CalculusModel, block: Box) -> list[Calculus]:
-    mask, candidates = block_candidates(job.survey, block)
+def find_calculi(job: Job, survey: Survey, model: CalculusModel, block: Box) -> list[Calculus]:
+    """Also write the block's masks."""
+    write_masks(job, survey, block)
+    mask, candidates = block_candidates(survey, block)
     job.store.lumina.write_block(block, mask.view(np.uint8))
     return model.select(candidates)
 

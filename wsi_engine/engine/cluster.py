@@ -1,10 +1,14 @@
 """Getting a dask cluster."""
 
 import logging
+import os
 import pickle
 import sys
-from collections.abc import Iterator
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import ModuleType
 
 import dask
@@ -12,10 +16,13 @@ from dask.system import CPU_COUNT
 from distributed import Client, Future, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
+from wsi_engine.engine.draft import build
 from wsi_engine.errors import InputError
 
 WORKER_BYTES = 3 * 2**29  # a block of the network needs about 1.2 GB
 CONNECT_SECONDS = 10
+
+log = logging.getLogger(__name__)
 
 LOCAL_SETTINGS = {
     # Tasks return next to nothing, so there is nothing to spill, and nobody to read a profile.
@@ -78,6 +85,31 @@ def _main_module_hidden() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
+def check_workers(client: Client, slides: Sequence[Path], work: Path) -> None:
+    """Wait for a first worker. Name any that has other code, or does not see the slides or the drafts."""
+    if not client.nthreads():
+        log.info("Waiting for a worker to join.")
+        client.wait_for_workers(1)
+    one_a_folder = list({path.parent: path for path in slides if path.is_file()}.values())
+    with tempfile.NamedTemporaryFile(dir=work, suffix=".probe") as probe:
+        Path(probe.name).chmod(0o644)
+        answers = client.run(_worker_fault, build(), [*one_a_folder, Path(probe.name)], work, on_error="return")
+    names = {address: worker["name"] for address, worker in client.scheduler_info(-1)["workers"].items()}
+    for address, fault in answers.items():
+        if fault and not isinstance(fault, OSError):  # a worker that has just left is no fault
+            cause = fault if isinstance(fault, str) else f"cannot run this wsi-engine ({fault!r}). Install it there"
+            raise InputError(f"The worker {names.get(address, '')} at {address} {cause}, or stop that worker.")
+
+
+def _worker_fault(client_build: str, paths: Sequence[Path], work: Path) -> str:
+    if client_build != build():
+        return f"has another wsi-engine ({build()}, not {client_build}). Install the same one there"
+    for path in paths:
+        if not os.access(path, os.R_OK):
+            return f"does not see {work if path.parent == work else path}. Mount it there under the same path"
+    return "" if os.access(work, os.W_OK) else f"cannot write to {work}. Allow it to"
+
+
 def share(client: Client, value: object) -> Future:
     """Send a value once. Unlike scattered data, it reaches workers that join later and outlives those that die."""
-    return client.submit(pickle.loads, pickle.dumps(value), pure=False)
+    return client.submit(pickle.loads, pickle.dumps(value), key=("share", uuid.uuid4().hex), priority=2)

@@ -6,17 +6,30 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import zarr
 from dask.task_spec import DataNode, List, Task, TaskRef
 from distributed import Client, Future, as_completed
 from pydantic import Field
 
-from wsi_engine.engine import calculi, objects, tiles
-from wsi_engine.engine.survey import Survey
-from wsi_engine.imaging import lumina
+from wsi_engine.engine import calculi, objects, summary, tiles
+from wsi_engine.engine.draft import Draft
+from wsi_engine.engine.survey import Survey, tissue_bounds
+from wsi_engine.imaging import lumina, runs
 from wsi_engine.imaging.boxes import Box, ceil_div
 from wsi_engine.models.base import Layout
+from wsi_engine.models.calculi import Calculus
+from wsi_engine.results.folder import DRAFT_OBJECTS, DRAFT_STORE
 from wsi_engine.results.records import Measures
-from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK, SlideStore
+from wsi_engine.results.store import (
+    DESCRIPTORS,
+    OUTLINE_BLOCK,
+    OUTLINE_SHRINK,
+    Geometry,
+    SlideStore,
+    StoredDescriptors,
+)
+from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.vectors.geojson import BENIGN_GLAND, CANCER_GLAND, LUMEN, TISSUE, TUMOR, ObjectClass
 from wsi_engine.vectors.tumor import TumorRule
 
@@ -57,102 +70,141 @@ class SharedModels(NamedTuple):
 
 
 class SlideGraph:
-    def __init__(self, survey: Survey, models: SharedModels, settings: RunSettings, draft: Path) -> None:
-        self.survey, self.model, self.layout, self.settings = survey, models.tissue, models.layout, settings
+    """Either `classify` or `relabel` fills it. The same request gives the same tasks in the same order."""
+
+    def __init__(self, draft: Draft, settings: RunSettings, geometry: Geometry, tissue: np.ndarray) -> None:
+        self.draft, self.settings, self.geometry, self.tissue = draft, settings, geometry, tissue
         self.token = uuid.uuid4().hex
         self.tasks: dict[Any, Task | DataNode] = {}
         self.shares: dict[Any, float] = {}
-        slide = survey.slide
-        store = SlideStore.create(
-            draft / "maps.zarr",
-            slide.frame,
-            slide.extent,
-            slide.regions,
-            self.layout,
-            settings.tile,
-            settings.batch,
-        )
-        self.job = TaskRef(f"job-{self.token}")
-        self.tasks[self.job.key] = DataNode(self.job.key, tiles.Job(survey, store))
-        found = {block: self._add(calculi.find_calculi, models.calculi, block) for block in self._outline_blocks()}
-        batches = self._classify(self._describe(), found)
-        outlined = self._outline(batches, found)
-        classes = [self._add(objects.stitch_class, settings.rule, kind, *outlined) for kind in settings.object_classes]
-        completed = self._add(objects.complete_store, settings.keep_descriptors, *outlined, *batches.values())
-        parts = List(*batches.values()), List(*classes), List(*found.values())
-        self.last = self._add(objects.measure_slide, draft / "objects.geojson", *parts, completed)
 
-    def compute(self, client: Client, advance: Callable[[float], None]) -> Measures:
+    @property
+    def tile_count(self) -> int:
+        """How many tiles hold tissue."""
+        tile = self.geometry.tile
+        return int(runs.coarsen(self.tissue, tile // OUTLINE_SHRINK, self.geometry.extent.cells(tile)).sum())
+
+    def classify(self, survey: Survey, models: SharedModels) -> None:
+        surveyed, layout, step = self._data(survey), models.layout, models.layout.lattice_step
+        home = self.draft.path / DRAFT_STORE if self.settings.keep_descriptors else self.draft.path
+        self.job = self._unremembered(_create_job, self.draft.path, self.geometry, surveyed, home / DESCRIPTORS, layout)
+        blocks = self._outline_blocks(runs.unite([self.tissue, *survey.flaws.values()]))
+        found = {block: self._add(calculi.find_calculi, surveyed, models.calculi, block) for block in blocks}
+        described, batches = self._describe(survey, surveyed, models), {}
+        for batch, tissue in self._batches().items():
+            reached = tissue.grow(layout.reach + 2 * tiles.LATTICE_REACH * step)
+            needed = [
+                task
+                for region, tasks in zip(self.geometry.regions, described, strict=True)
+                for task in _touching(tasks, reached.relative_to(region), layout.block_size)
+            ]
+            near = List(*_touching(found, tissue.cells(OUTLINE_SHRINK).grow(lumina.REACH), OUTLINE_BLOCK))
+            threshold = self.settings.cancer_threshold
+            batches[batch] = self._add(tiles.classify_batch, models.tissue, threshold, batch, near, *needed)
+        self._weigh({batches[batch]: tissue for batch, tissue in self._batches().items()}, 1 - DESCRIBING_SHARE)
+        self._finish(survey.slide.version, batches, found, List(*found.values()))
+
+    def relabel(self, job: tiles.Job, found: list[Calculus], slide: SlideVersion | None) -> None:
+        """For a draft that holds a copy of the store. The slide is needed only for close-ups."""
+        self.job, shared, threshold = self._data(job), self._data(found), self.settings.cancer_threshold
+        work = self._batches()
+        batches = {batch: self._add(tiles.relabel_batch, threshold, batch, shared) for batch in work}
+        self._weigh({batches[batch]: tissue for batch, tissue in work.items()}, 1)
+        self._finish(slide, batches, {}, List(shared))
+
+    def compute(self, client: Client, priority: int, advance: Callable[[float], None]) -> Measures:
         """Run the graph, and tell `advance` of each share of the work that is done."""
-        futures = client.get(self.tasks, [*self.shares, self.last.key], sync=False)
+        futures = client.get(self.tasks, [*self.shares, self.last.key], sync=False, priority=priority)
         try:
             for future in as_completed(futures, loop=client.loop):
                 if future.status != "finished":
                     future.result()
                 advance(self.shares.get(future.key, 0))
-            return futures[-1].result()
+            return Measures.model_validate_json(futures[-1].result())
         finally:
             for future in futures:  # unlike cancelling, this leaves the shared model alone
                 future.release()
 
+    def _key(self, name: str) -> tuple[str, str, int]:
+        """The scheduler keeps a record for each first part of a key, so that part names no slide."""
+        return name, self.token, len(self.tasks)
+
+    def _data(self, value: object) -> TaskRef:
+        key = self._key("data")
+        self.tasks[key] = DataNode(key, value)
+        return TaskRef(key)
+
     def _add(self, function: Callable[..., object], *arguments: object) -> TaskRef:
-        key = f"{function.__name__}-{self.token}", len(self.tasks)
-        self.tasks[key] = Task(key, function, self.job, *arguments)
+        """A task that the draft remembers."""
+        key = self._key(function.__name__)
+        self.tasks[key] = Task(key, self.draft.once, f"{key[0]}-{key[2]}", function, self.job, *arguments)
+        return TaskRef(key)
+
+    def _unremembered(self, function: Callable[..., object], *arguments: object) -> TaskRef:
+        key = self._key(function.__name__.lstrip("_"))
+        self.tasks[key] = Task(key, self.draft.call, function, *arguments)
         return TaskRef(key)
 
     def _weigh(self, boxes: dict[TaskRef, Box], share: float) -> None:
         total = sum(math.prod(box.shape) for box in boxes.values())
         self.shares.update({task.key: share * math.prod(box.shape) / total for task, box in boxes.items()})
 
-    def _describe(self) -> list[dict[Box, TaskRef]]:
+    def _describe(self, survey: Survey, surveyed: TaskRef, models: SharedModels) -> list[dict[Box, TaskRef]]:
         """For each region, the task of each block that holds tissue."""
-        regions, work = [], {}
-        for index, region in enumerate(self.survey.slide.regions):
+        regions, work, layout = [], {}, models.layout
+        for index, region in enumerate(self.geometry.regions):
             blocks = {}
-            for block in self.layout.described_extent(region).blocks(self.layout.block_size):
-                box = tiles.box_to_describe(self.survey, self.layout, region, block)
+            for block in layout.described_extent(region).blocks(layout.block_size):
+                box = tiles.box_to_describe(survey, layout, region, block)
                 if not box.is_empty:
-                    blocks[block] = self._add(tiles.describe_block, self.model, index, box)
+                    blocks[block] = self._add(tiles.describe_block, surveyed, models.tissue, index, box)
                     work[blocks[block]] = box
             regions.append(blocks)
         self._weigh(work, DESCRIBING_SHARE)
         return regions
 
-    def _classify(self, described: list[dict[Box, TaskRef]], found: dict[Box, TaskRef]) -> dict[Box, TaskRef]:
-        batches, work = {}, {}
-        for batch in self.survey.slide.extent.blocks(self.settings.batch):
-            tissue = self.survey.tissue_bounds(batch.grow(self.layout.lattice_step))
-            if tissue.is_empty:
-                continue
-            needed = [
-                task
-                for region, blocks in zip(self.survey.slide.regions, described, strict=True)
-                for task in _touching(
-                    blocks, tissue.grow(self.layout.reach).relative_to(region), self.layout.block_size
-                )
-            ]
-            near = _touching(found, tissue.cells(OUTLINE_SHRINK).grow(lumina.REACH), OUTLINE_BLOCK)
-            batches[batch] = self._add(tiles.classify_batch, self.model, batch, List(*near), *needed)
-            work[batches[batch]] = tissue
-        self._weigh(work, 1 - DESCRIBING_SHARE)
-        return batches
+    def _batches(self) -> dict[Box, Box]:
+        """Each batch whose lattice points tissue is interpolated from, and the bounds of the tissue near it."""
+        margin = (tiles.LATTICE_REACH + 1) * self.geometry.lattice_step
+        batches = self.geometry.extent.blocks(self.geometry.batch)
+        near = {batch: tissue_bounds(self.tissue, batch.grow(margin)) for batch in batches}
+        return {batch: tissue for batch, tissue in near.items() if not tissue.is_empty}
 
-    def _outline_blocks(self) -> list[Box]:
-        """Those with tissue. An outline runs half a pixel outside its mask, so the grid covers one pixel more."""
-        extent = self.survey.slide.extent.cells(OUTLINE_SHRINK).grow(1)._replace(left=0, top=0)
-        blocks = extent.blocks(OUTLINE_BLOCK)
-        return [
-            block for block in blocks if not self.survey.tissue_bounds(block.grow(1).times(OUTLINE_SHRINK)).is_empty
-        ]
+    def _outline_blocks(self, mask: np.ndarray) -> list[Box]:
+        """An outline runs half a pixel outside its mask, so the grid covers one pixel more."""
+        extent = self.geometry.extent.cells(OUTLINE_SHRINK).grow(1)._replace(left=0, top=0)
+        return [block for block in extent.blocks(OUTLINE_BLOCK) if len(runs.crop(mask, block.grow(1)))]
 
-    def _outline(self, batches: dict[Box, TaskRef], found: dict[Box, TaskRef]) -> list[TaskRef]:
-        rule, outlined = self.settings.rule, []
-        reach = rule.reach(objects.outline_mpp(self.survey.slide.frame.coarser(OUTLINE_SHRINK)))
-        for block in found:
-            needed = _touching(batches, block.grow(reach).times(OUTLINE_SHRINK), self.settings.batch)
-            needed += _touching(found, block.grow(reach), OUTLINE_BLOCK)
-            outlined.append(self._add(objects.outline_block, rule, self.settings.object_classes, block, *needed))
-        return outlined
+    def _finish(
+        self, slide: SlideVersion | None, batches: dict[Box, TaskRef], masks: dict[Box, TaskRef], found: List
+    ) -> None:
+        rule, kinds, outlined = self.settings.rule, self.settings.object_classes, []
+        reach = rule.reach(objects.outline_mpp(self.geometry.frame.coarser(OUTLINE_SHRINK)))
+        for block in self._outline_blocks(self.tissue):
+            needed = _touching(batches, block.grow(reach).times(OUTLINE_SHRINK), self.geometry.batch)
+            needed += _touching(masks, block.grow(reach), OUTLINE_BLOCK)
+            outlined.append(self._add(objects.outline_block, rule, kinds, block, *needed))
+        completed = self._add(summary.complete_store, found, *batches.values())
+        shifts = self._add(summary.threshold_shifts, rule, completed)
+        classes = {kind: self._add(objects.stitch_class, rule, kind, List(*outlined), completed) for kind in kinds}
+        geojson = self.draft.path / f"{DRAFT_OBJECTS}.geojson"
+        written = self._add(summary.write_geojson, geojson, List(*classes.values()), found)
+        parts = classes[TISSUE], classes[TUMOR], List(*batches.values()), found, shifts
+        self.last = self._add(summary.measure_slide, self.draft.path, slide, *parts, written)
+
+
+def _create_job(draft: Path, geometry: Geometry, survey: Survey, descriptors: Path, layout: Layout) -> tiles.Job:
+    store = SlideStore.create(draft / DRAFT_STORE, geometry)
+    zarr.open_group(descriptors, mode="a", zarr_format=2)
+    regions = enumerate(geometry.regions)
+    return tiles.Job(
+        store, survey.tissue, [StoredDescriptors.create(descriptors / str(i), box, layout) for i, box in regions]
+    )
+
+
+def reopen_store(draft: Path) -> tuple[tiles.Job, list[Calculus]]:
+    store = SlideStore.open(draft / DRAFT_STORE, "r+")
+    return tiles.Job(store, store.tissue_runs()), store.read_calculi()
 
 
 def _touching(tasks: dict[Box, TaskRef], box: Box, size: int) -> list[TaskRef]:

@@ -1,16 +1,21 @@
-"""The overview of a slide: its frame, where its tissue is, and how it is stained."""
+"""The overview of a slide: its frame, where its tissue and its flaws are, and how it is stained."""
 
 import math
+import uuid
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import Client
+from distributed import Client, Future
 
+from wsi_engine.engine.draft import Draft
 from wsi_engine.errors import SlideError
-from wsi_engine.imaging import lumina, runs, tissue
+from wsi_engine.imaging import lumina, quality, runs, tissue
 from wsi_engine.imaging.boxes import Box, read_mirrored
+from wsi_engine.imaging.morphology import close_disk, dilate_disk
+from wsi_engine.imaging.quality import Quality
 from wsi_engine.imaging.stains import Stain, measure_stain, sample_colors
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
 from wsi_engine.slides.find import fingerprint
@@ -20,8 +25,10 @@ from wsi_engine.slides.view import Frame, View
 LARGEST_SCAN_MM2 = 10_000  # a 2 × 3 inch whole-mount slide has 3,900
 GLASS_PATCHES, GLASS_PATCH_SIZE = 25, 64
 STAIN_PATCHES, STAIN_PATCH_SIZE = 128, 256
-GLASS_GRAY = 170  # glass is brighter than this
 DARKEST_BLUE = 30  # both stains let blue through; the black of a fluorescence scan has none
+CLEAR_GREEN = 210  # fat cells are brighter, unless the glass is dim
+WIDEST_MARK_UM = 1500  # a mark with tissue this close on both sides is taken to hide tissue
+SURVEY_PRIORITY = 1  # ahead of other slides' tiles, so that this slide's are ready in time
 NOT_HE = "Only brightfield H&E can be measured: take it out of the folder."
 
 
@@ -31,6 +38,7 @@ class Opened(NamedTuple):
     frame: Frame
     extent: Box
     regions: list[Box]
+    scanned: list[Box]  # the regions in full-resolution pixels
     glass: tissue.Glass
     origins: dict[str, tuple[int, int]]
 
@@ -40,30 +48,38 @@ class Survey(NamedTuple):
     tissue: np.ndarray  # runs, OUTLINE_SHRINK times coarser than the frame
     stain: Stain
     thresholds: lumina.Thresholds
+    flaws: dict[Quality, np.ndarray]  # runs like `tissue`. Marks lie on the section, and are cut out of it
 
-    def tissue_bounds(self, box: Box) -> Box:
-        """The smallest box around the tissue in a box of the frame. It is empty on glass."""
-        return runs.bounds(runs.crop(self.tissue, box.cells(OUTLINE_SHRINK))).times(OUTLINE_SHRINK).clip(box)
+    def flaw_mm2(self, kind: Quality) -> float:
+        return runs.area(self.flaws[kind]) * self.slide.frame.coarser(OUTLINE_SHRINK).pixel_mm2
 
-    def tiles(self, size: int) -> int:
-        """How many tiles hold tissue."""
-        return int(runs.coarsen(self.tissue, size // OUTLINE_SHRINK, self.slide.extent.cells(size)).sum())
+
+def tissue_bounds(tissue: np.ndarray, box: Box) -> Box:
+    """The smallest box around the tissue in a box of the frame. It is empty on glass."""
+    return runs.bounds(runs.crop(tissue, box.cells(OUTLINE_SHRINK))).times(OUTLINE_SHRINK).clip(box)
 
 
 class BlockOverview(NamedTuple):
     stained: np.ndarray
     unscanned: np.ndarray
+    flaws: dict[Quality, np.ndarray]
     he_pixels: int
-    foreign_pixels: int  # neither glass nor H&E
 
 
-def survey_slide(client: Client, path: Path, model_mpp: float, fallback_mpp: float | None) -> Survey:
-    slide: Opened = client.submit(open_slide, path, model_mpp, fallback_mpp, pure=False).result()
+def survey_slide(
+    client: Client, path: Path, model_mpp: float, fallback_mpp: float | None, draft: Draft | None = None
+) -> Survey:
+    def submit(step: int, function: Callable[..., Any], *arguments: object) -> Future:
+        task = partial(draft.once, f"{function.__name__}-{step}", function) if draft else function
+        key = function.__name__, uuid.uuid4().hex
+        return client.submit(task, *arguments, key=key, priority=SURVEY_PRIORITY)
+
+    slide: Opened = submit(0, open_slide, path, model_mpp, fallback_mpp).result()
     coarse_regions = [region.cells(OUTLINE_SHRINK) for region in slide.regions]
     blocks = list(slide.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK))
     scanned = [block for block in blocks if any(map(block.overlaps, coarse_regions))]
-    overviews = client.map(overview_block, scanned, slide=slide, pure=False)
-    return client.submit(join_overviews, slide, overviews, pure=False).result()
+    overviews = [submit(index, overview_block, block, slide) for index, block in enumerate(scanned)]
+    return Survey(slide, *submit(0, join_overviews, slide, overviews).result())
 
 
 def open_slide(path: Path, model_mpp: float, fallback_mpp: float | None) -> Opened:
@@ -76,7 +92,8 @@ def open_slide(path: Path, model_mpp: float, fallback_mpp: float | None) -> Open
                 f"{path} would cover {area:,.0f} mm², and the limit is {LARGEST_SCAN_MM2:,}. Check its pixel size."
             )
         glass = _measure_glass(View(view.slide, frame.coarser(OUTLINE_SHRINK)))
-        return Opened(version, fingerprint(path), frame, view.extent, view.regions, glass, view.slide.origins)
+        regions = view.regions, [region.box for region in view.slide.regions]
+        return Opened(version, fingerprint(path), frame, view.extent, *regions, glass, view.slide.origins)
 
 
 def _measure_glass(view: View) -> tissue.Glass:
@@ -94,37 +111,61 @@ def _measure_glass(view: View) -> tissue.Glass:
 
 def overview_block(block: Box, slide: Opened) -> BlockOverview:
     block = block.clip(slide.extent.cells(OUTLINE_SHRINK))
-    haloed = block.grow(tissue.REACH)
+    haloed = block.grow(quality.REACH)
     with slide.version.view(slide.frame.coarser(OUTLINE_SHRINK)) as view:
         rgba = view.read(haloed)
-    inner = block.relative_to(haloed).slices
-    scanned = rgba[inner][..., 3] > 127
-    stained = tissue.stained_mask(rgba, slide.glass)[inner] & scanned
-    _, green, blue, _ = rgba[inner][::4, ::4].transpose(2, 0, 1)
-    is_he = stained[::4, ::4] & (blue > DARKEST_BLUE)
+    inner, green = block.relative_to(haloed), np.ascontiguousarray(rgba[..., 1])
+    marks, scanned = quality.mark_runs(rgba), rgba[..., 3] > 127
+    stained = tissue.stained_mask(rgba, slide.glass) & scanned
+    runs.fill(stained, marks, False, 0, 0, 1)
+    fat = quality.fat_runs((green > min(CLEAR_GREEN, slide.glass.brightness - 18)) & scanned)
+    blurred = runs.enlarge(runs.find_runs(quality.blurred_cells(green, stained)), quality.BLUR_CELL)
+    flaws = {Quality.MARK: marks, Quality.FAT: fat, Quality.BLUR: blurred}
+    corner = np.array([haloed.top, haloed.left, haloed.left], np.int32)
+    is_he = stained[inner.slices][::4, ::4] & (rgba[inner.slices][::4, ::4, 2] > DARKEST_BLUE)
     return BlockOverview(
-        runs.find_runs(stained, block.left, block.top),
-        runs.find_runs(~scanned, block.left, block.top),
+        runs.find_runs(stained[inner.slices], block.left, block.top),
+        runs.find_runs(~scanned[inner.slices], block.left, block.top),
+        {kind: runs.crop(found, inner) + corner for kind, found in flaws.items()},
         16 * int(is_he.sum()),
-        16 * int(((green < GLASS_GRAY) & ~is_he).sum()),
     )
 
 
-def join_overviews(slide: Opened, overviews: list[BlockOverview]) -> Survey:
-    stained = runs.unite([overview.stained for overview in overviews])
+def join_overviews(
+    slide: Opened, overviews: list[BlockOverview]
+) -> tuple[np.ndarray, Stain, lumina.Thresholds, dict[Quality, np.ndarray]]:
     extent, coarse = slide.extent.cells(OUTLINE_SHRINK), slide.frame.coarser(OUTLINE_SHRINK)
-    foreign = sum(overview.foreign_pixels for overview in overviews)
-    scanned = sum(math.prod(region.shape) for region in slide.regions) / OUTLINE_SHRINK**2
-    if foreign > max(sum(overview.he_pixels for overview in overviews), 0.02 * scanned):
-        raise SlideError(f"{slide.version.path} is mostly dark, gray or of another color than H&E. {NOT_HE}")
+    flaws = {kind: runs.unite([overview.flaws[kind] for overview in overviews]) for kind in overviews[0].flaws}
+    marks, he_pixels = flaws[Quality.MARK], sum(overview.he_pixels for overview in overviews)
+    stained = runs.unite([flaws[Quality.FAT], *(overview.stained for overview in overviews)])
     unscanned = runs.unite([overview.unscanned for overview in overviews])
-    section = tissue.section_mask(stained, unscanned, extent, coarse.pixel_mm2)
+    section = runs.subtract(
+        tissue.section_mask(runs.subtract(stained, unscanned), unscanned, extent, coarse.pixel_mm2), marks
+    )
+    flaws = {kind: runs.intersect(found, section) for kind, found in flaws.items()}
+    flaws[Quality.MARK] = _marks_on(section, marks, extent, coarse.mpp[0])
+    scanned = sum(math.prod(region.shape) for region in slide.regions) / OUTLINE_SHRINK**2
+    if runs.area(marks) > max(5 * he_pixels, 0.02 * scanned) or runs.area(flaws[Quality.MARK]) > runs.area(section):
+        raise SlideError(f"{slide.version.path} is mostly dark, gray or of another color than H&E. {NOT_HE}")
+    if 2 * runs.area(flaws[Quality.BLUR]) > runs.area(section):
+        raise SlideError(f"{slide.version.path} is mostly out of focus. Check its pixel size, or scan it again.")
     patches = _spread_patches(section)
     with slide.version.view(slide.frame) as view:  # at full resolution, because a coarse level has less contrast
         colors = [sample_colors(view.read(patch)) for patch in patches]
         overview = View(view.slide, coarse)
         thresholds = lumina.find_thresholds(overview.read(patch.cells(OUTLINE_SHRINK)) for patch in patches)
-    return Survey(slide, section, measure_stain(np.concatenate([np.empty((0, 4), np.uint8), *colors])), thresholds)
+    return section, measure_stain(np.concatenate([np.empty((0, 4), np.uint8), *colors])), thresholds, flaws
+
+
+def _marks_on(section: np.ndarray, marks: np.ndarray, extent: Box, mpp: float) -> np.ndarray:
+    """The marks that cross the section or line it, without those on bare glass."""
+    if not len(marks):
+        return marks
+    cell = 16
+    radius = WIDEST_MARK_UM / 2 / mpp / cell
+    cells = extent.cells(cell).grow(math.ceil(2 * radius))
+    near = dilate_disk(close_disk(runs.coarsen(section, cell, cells), radius), 1)
+    return runs.intersect(marks, runs.enlarge(runs.find_runs(near, cells.left, cells.top), cell))
 
 
 def _spread_patches(section: np.ndarray) -> list[Box]:

@@ -43,12 +43,30 @@ def lengths(runs: np.ndarray) -> np.ndarray:
 
 
 def unite(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """The union of masks that do not overlap."""
     runs = np.concatenate([np.empty((0, 3), np.int32), *parts])
     runs = runs[np.argsort(positions(runs), kind="stable")]
+    reached = np.maximum.accumulate(positions(runs) + lengths(runs))
     starts = np.ones(len(runs), bool)
-    starts[1:] = (runs[1:, 0] != runs[:-1, 0]) | (runs[1:, 1] != runs[:-1, 2])
-    return np.column_stack([runs[starts, :2], runs[np.roll(starts, -1), 2]])
+    starts[1:] = positions(runs)[1:] > reached[:-1]
+    stops = reached[np.roll(starts, -1)] - (runs[starts, 0].astype(np.int64) << 32)
+    return np.column_stack([runs[starts, :2], stops.astype(np.int32)])
+
+
+def subtract(runs: np.ndarray, other: np.ndarray) -> np.ndarray:
+    box = bounds(runs)
+    return invert(unite([invert(runs, box), crop(other, box)]), box) if len(runs) and len(other) else runs
+
+
+def intersect(runs: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return subtract(runs, invert(other, bounds(runs)))
+
+
+def enlarge(runs: np.ndarray, factor: int) -> np.ndarray:
+    return unite([runs * np.int32(factor) + np.array([row, 0, 0], np.int32) for row in range(factor)])
+
+
+def area(runs: np.ndarray) -> int:
+    return int(lengths(runs).sum())
 
 
 def crop(runs: np.ndarray, box: Box) -> np.ndarray:

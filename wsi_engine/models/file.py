@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import zipfile
 import zlib
 from functools import lru_cache
@@ -11,8 +12,10 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 from pydantic import BaseModel, JsonValue
 
+from wsi_engine import __version__
 from wsi_engine.errors import ModelError
 from wsi_engine.files import replacing
+from wsi_engine.imaging.stains import Stain
 from wsi_engine.models.calculi import CalculusModel
 from wsi_engine.models.network import NetworkModel
 from wsi_engine.models.texture import TextureModel
@@ -22,6 +25,7 @@ SUFFIX = ".wsimodel"
 BUNDLED = Path(__file__).parent / "bundled"
 DEFAULT_MODEL = "network"
 LARGEST_MODEL_BYTES = 500 * 2**20  # unpacked
+UNFAMILIAR_COLOR = 18.0  # distance in CIELAB; no slide of one training lab is over 16 from the other labs
 
 TissueModel = TextureModel | NetworkModel
 AnyModel = TissueModel | CalculusModel
@@ -31,9 +35,13 @@ KINDS: dict[str, type[AnyModel]] = {kind.kind: kind for kind in (TextureModel, N
 class Provenance(BaseModel):
     """Where a model came from. Training data is known by hashes, because file names can identify patients."""
 
-    version: str
-    training_data: list[str]
+    version: str = __version__
+    training_data: list[str] = []
     figures: dict[str, float] = {}
+    stains: list[Stain] = []  # of each slide or group that it was trained on
+
+    def is_unfamiliar(self, stain: Stain) -> bool:
+        return min((math.dist(stain.mean, known.mean) for known in self.stains), default=0) > UNFAMILIAR_COLOR
 
 
 class _Format(BaseModel):

@@ -10,6 +10,7 @@ from wsi_engine.imaging.jit import kernel
 from wsi_engine.imaging.stains import Stain
 from wsi_engine.models.base import Describer, Description, Descriptors, Model
 
+CANCER_THRESHOLD = 0.5
 LARGEST_LATTICE_SIDE = 320  # points scored at once; it bounds the memory of interpolated descriptors
 
 
@@ -53,31 +54,54 @@ class Prediction(NamedTuple):
 
 
 def predict(model: Model, descriptors: Descriptors, box: Box) -> Prediction:
-    """Label a box of an image. Labels follow from the probabilities as bytes, which is how they are stored."""
+    """Label a box of an image."""
     step = model.layout.lattice_step
+    points = points_around(box, descriptors.image, step)
+    probabilities = score_points(model, descriptors, points)
+    return Prediction(paint(probabilities, step, box, descriptors.foreground(box)), probabilities, points)
+
+
+def points_around(box: Box, image: Box, step: int) -> Box:
+    """The lattice points that the pixels of a box are interpolated from."""
     cells = box.cells(step)
-    wanted = cells._replace(right=cells.right + 1, bottom=cells.bottom + 1)
-    points = wanted.clip(descriptors.image.cells(step))
+    return cells._replace(right=cells.right + 1, bottom=cells.bottom + 1).clip(image.cells(step))
+
+
+def score_points(model: Model, descriptors: Descriptors, points: Box) -> np.ndarray:
+    """Probabilities as bytes, which is how they are stored."""
     probabilities = np.empty((*points.shape, 3), np.uint8)
     for block in Box.of_shape(points.shape).blocks(LARGEST_LATTICE_SIDE):
         part = block.shift(points.left, points.top).clip(points)
         probabilities[part.relative_to(points).slices] = np.rint(model.score(descriptors, part) * 255)
-    missing = (0, wanted.bottom - points.bottom), (0, wanted.right - points.right), (0, 0)
-    foreground = np.ascontiguousarray(descriptors.foreground(box))
-    labels = _paint(np.pad(probabilities, missing, "edge"), step, box.left % step, box.top % step, foreground)
-    return Prediction(labels, probabilities, points)
+    return probabilities
+
+
+def paint(
+    probabilities: np.ndarray, step: int, box: Box, foreground: np.ndarray, threshold: float = CANCER_THRESHOLD
+) -> np.ndarray:
+    """The labels of a box, from the probabilities at the `points_around` it."""
+    rows, columns = np.subtract(box.cells(step).shape, probabilities.shape[:2]) + 1
+    stroma, benign, cancer = np.pad(probabilities, ((0, rows), (0, columns), (0, 0)), "edge").transpose(2, 0, 1)
+    leads = np.stack([benign.astype(np.int32) + cancer - stroma, cancer_lead(benign, cancer, threshold)], axis=-1)
+    return _paint(leads, step, box.left % step, box.top % step, np.ascontiguousarray(foreground))
+
+
+def cancer_lead(benign: np.ndarray, cancer: np.ndarray, threshold: float) -> np.ndarray:
+    """Whole numbers that are positive where cancer's share of the epithelium is above the threshold."""
+    thousandths = round(1000 * threshold)
+    return cancer.astype(np.int32) * (1000 - thousandths) - benign.astype(np.int32) * thousandths
 
 
 @kernel
-def _paint(probabilities: np.ndarray, step: int, left: int, top: int, foreground: np.ndarray) -> np.ndarray:
+def _paint(leads: np.ndarray, step: int, left: int, top: int, foreground: np.ndarray) -> np.ndarray:
     """Interpolate bilinearly in whole numbers, then decide: epithelium or stroma, and cancer or benign."""
     height, width = foreground.shape
     labels = np.empty((height, width), np.uint8)
-    above, below = _lead_across(probabilities[0], step), _lead_across(probabilities[1], step)
+    above, below = _across(leads[0], step), _across(leads[1], step)
     for y in range(height):
         row, offset = divmod(y + top, step)
         if offset == 0 and y > 0:
-            above, below = below, _lead_across(probabilities[row + 1], step)
+            above, below = below, _across(leads[row + 1], step)
         up, down = np.int32(step - offset), np.int32(offset)
         gland_above, gland_below = above[0, left:], below[0, left:]
         cancer_above, cancer_below = above[1, left:], below[1, left:]
@@ -90,21 +114,12 @@ def _paint(probabilities: np.ndarray, step: int, left: int, top: int, foreground
 
 
 @kernel
-def _lead_across(points: np.ndarray, step: int) -> np.ndarray:
-    """Along a lattice row, the lead of epithelium over stroma and of cancer over benign."""
+def _across(points: np.ndarray, step: int) -> np.ndarray:
+    """Both leads at each pixel of a lattice row."""
     leads = np.empty((2, (len(points) - 1) * step), np.int32)
-    last_gland = last_cancer = np.int64(0)
-    for index in range(len(points)):
-        stroma, benign, cancer = (
-            np.int64(points[index, 0]),
-            np.int64(points[index, 1]),
-            np.int64(points[index, 2]),
-        )
-        gland_lead, cancer_lead = benign + cancer - stroma, cancer - benign
-        if index:
+    for lead in range(2):
+        for index in range(len(points) - 1):
+            first, second = points[index, lead], points[index + 1, lead]
             for offset in range(step):
-                x = (index - 1) * step + offset
-                leads[0, x] = last_gland * (step - offset) + gland_lead * offset
-                leads[1, x] = last_cancer * (step - offset) + cancer_lead * offset
-        last_gland, last_cancer = gland_lead, cancer_lead
+                leads[lead, np.uint32(index * step + offset)] = first * (step - offset) + second * offset
     return leads

@@ -11,8 +11,7 @@ from PIL import Image
 from wsi_engine import __version__
 from wsi_engine.files import replacing
 from wsi_engine.labels import COLORS, Label
-
-PALETTE = np.array([COLORS[label] for label in Label], np.uint8)
+from wsi_engine.results.pictures import FLAW_COLORS, PALETTE
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("wsi_engine.report"), autoescape=True, undefined=jinja2.StrictUndefined
@@ -21,6 +20,7 @@ _TEMPLATES.filters["fixed"] = lambda value, digits=1: "–" if value is None or 
 _TEMPLATES.globals.update(
     version=__version__,
     legend={label.name.lower(): f"#{bytes(COLORS[label]).hex()}" for label in Label if label},
+    flaws={kind.name.lower(): f"#{bytes(color).hex()}" for kind, color in FLAW_COLORS.items()},
 )
 
 
@@ -42,4 +42,8 @@ def overlay(rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def data_url(rgb: np.ndarray) -> str:
     buffer = io.BytesIO()
     Image.fromarray(rgb[..., :3]).save(buffer, "JPEG", quality=85, subsampling=0)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return jpeg_url(buffer.getvalue())
+
+
+def jpeg_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"

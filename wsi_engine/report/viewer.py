@@ -26,7 +26,7 @@ ASSETS = {
 TILE_PATH = re.compile(rf"/tiles/(\d{{1,6}})/({'|'.join(LAYERS)})/(0|-\d|-1[0-2])/(\d{{1,5}})/(\d{{1,5}})")
 
 
-def viewer_server(folder: Path, port: int = 0) -> ThreadingHTTPServer:
+def viewer_server(folder: str | Path, port: int = 0) -> ThreadingHTTPServer:
     """A server on loopback that is ready for `serve_forever`. Port 0 takes a free one."""
     results = ResultsFolder(folder).read()
     slides = [SlideTiles(results.folder, slide) for slide in results.slides if slide.measures and slide.counts]

@@ -5,18 +5,16 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from wsi_engine.results.grouping import Grouping
 from wsi_engine.results.records import CaseRecord, SlideRecord
-from wsi_engine.slides.find import SlideFile
 from wsi_engine.slides.manifest import ManifestRow
 
 REPORTS = "reports"
 
 
 def assemble(records: Sequence[SlideRecord], grouping: Grouping) -> tuple[list[SlideRecord], list[CaseRecord]]:
-    current = {SlideFile(record.case, Path(record.source)): record for record in still_current(records)}
+    current = {record.file: record for record in still_current(records)}
     places, missing = grouping.place(list(current))
     members = defaultdict(list)
     doubts: dict[str, str] = {}
@@ -31,7 +29,8 @@ def assemble(records: Sequence[SlideRecord], grouping: Grouping) -> tuple[list[S
     slides = [slide for case in sorted(members) for slide in members[case]]
     _flag_copies(slides)
     return slides, [
-        CaseRecord.sum_up(members[case], doubts.get(case, ""), report_path(case)) for case in sorted(members)
+        CaseRecord.sum_up(members[case], doubts.get(case, ""), report_path(case), grouping.shrinkage)
+        for case in sorted(members)
     ]
 
 

@@ -1,28 +1,31 @@
 """The layout of a results folder."""
 
+import hashlib
 import logging
-import os
 import re
 import shutil
-import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from filelock import BaseFileLock, FileLock
 from pydantic import BaseModel, ValidationError
 
+from wsi_engine import files
 from wsi_engine.errors import InputError
 from wsi_engine.files import replacing
 from wsi_engine.results.cases import REPORTS, assemble
 from wsi_engine.results.grouping import Grouping
-from wsi_engine.results.records import CaseRecord, Measures, Review, SlideRecord
+from wsi_engine.results.records import CaseRecord, Review, SlideRecord
 from wsi_engine.results.tables import write_tables
-from wsi_engine.slides.find import SlideFile, fingerprint
+from wsi_engine.slides.find import RESULTS_MARK, SlideFile
 from wsi_engine.vectors.geojson import write_features
 
 RECORD_SUFFIX = ".record.json"
 GROUPING = "grouping.json"
 MEASURED = "measured"
+DRAFT_STORE, DRAFT_OBJECTS = "maps.zarr", "objects"
+PICTURES = "map.jpg", "largest.jpg", "least-certain.jpg"
 
 Stored = TypeVar("Stored", bound=BaseModel)
 log = logging.getLogger(__name__)
@@ -40,14 +43,19 @@ class Results(NamedTuple):
 class ResultsFolder:
     """A slide's files are made in a draft folder and then moved into place. Its record comes last."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
-        self.drafts: list[Path] = []
+    def __init__(self, place: str | Path, scratch: str | Path | None = None) -> None:
+        self.path = files.locate(place)
+        if files.is_remote(self.path):
+            self.work = Path(scratch or Path.home() / ".cache" / "wsi-engine").absolute() / _short_hash(str(self.path))
+        elif scratch:
+            raise InputError(f"--scratch is for results in an object store. Leave it out for {place}.")
+        else:
+            self.work = self.path / MEASURED / ".drafts"
 
     def prepare(self, slides: Sequence[SlideFile]) -> None:
         """Create the folder, unless a run would overwrite a stranger's table or pool two folders as one case."""
         for table in (self.path / name for name in ("slides.csv", "cases.csv", "index.html", GROUPING)):
-            if table.exists() and not (self.path / MEASURED).is_dir():
+            if table.exists() and not (self.path / MEASURED / RESULTS_MARK).exists():
                 raise InputError(f"{table} is not from wsi-engine and would be overwritten. Choose another --out.")
         folders = {slide.case: slide.path.parent for slide in slides}
         for record in self.records():
@@ -58,67 +66,86 @@ class ResultsFolder:
                     "name. Choose another --out, or rename one of the folders."
                 )
         try:
-            (self.path / MEASURED).mkdir(parents=True, exist_ok=True)
+            self.work.mkdir(parents=True, exist_ok=True)
+            (self.path / MEASURED / RESULTS_MARK).touch()
         except OSError as error:
-            raise InputError(f"{self.path} cannot be written ({error.strerror}). Choose another --out.") from error
+            raise InputError(f"{self.path} cannot be written ({error}). Choose another --out.") from error
 
-    def new_draft(self) -> Path:
-        draft = self.path / MEASURED / f".{uuid.uuid4().hex}.partial"
-        self.drafts.append(draft)
-        return draft
+    def lock(self, slide: SlideFile | None = None) -> BaseFileLock:
+        """Keeps other runs from one slide's drafts, or from the published files. It ends with its process."""
+        return FileLock(self.drafts(slide).with_suffix(".lock") if slide else self.work / "published.lock")
 
-    def discard_drafts(self) -> None:
-        """Remove what an interrupted run left, and what tasks still wrote after their slide had failed."""
-        for draft in self.drafts:
-            shutil.rmtree(draft, ignore_errors=True)
+    def drafts(self, slide: SlideFile) -> Path:
+        return self.work / _short_hash(_stem(slide))
 
-    def publish(self, record: SlideRecord, draft: Path) -> SlideRecord:
-        """Replace a slide's record, and its files with those of the draft if it was measured."""
-        stem = f"{MEASURED}/{record.case}/{record.slide}"
+    def publish(self, record: SlideRecord, draft: Path | None = None) -> SlideRecord:
+        """Replace a slide's record, and its files with those of the draft."""
+        stem = _stem(record.file)
         record_path = self.path / f"{stem}{RECORD_SUFFIX}"
-        record_path.parent.mkdir(parents=True, exist_ok=True)
-        if record.status == "ok":
-            objects = {f"{record.slide}{path.name.removeprefix('objects')}": path for path in draft.glob("objects.*")}
-            written = {name: fingerprint(path) for name, path in objects.items()}
-            record = record.model_copy(
-                update={"geojson": f"{stem}.geojson", "zarr": f"{stem}.zarr", "geojson_fingerprints": written}
-            )
-            _set_aside_edits(record_path, written)
-            record_path.unlink(missing_ok=True)
-            if (self.path / record.zarr).exists():
-                (self.path / record.zarr).rename(draft / "replaced")
-            (draft / "maps.zarr").rename(self.path / record.zarr)
-            for name, path in objects.items():
-                path.replace(record_path.with_name(name))
-        with replacing(record_path) as record_draft:
-            record_draft.write_text(record.model_dump_json(indent=2), "utf-8")
-        shutil.rmtree(draft, ignore_errors=True)
+        with self.lock():
+            if draft:
+                record = self._move_in(record, draft, stem)
+            elif record_path.exists():  # so that a later run can still tell its own GeoJSON from an edited one
+                record.geojson_fingerprints = _read(SlideRecord, record_path).geojson_fingerprints
+            _write(record_path, record)
         return record
 
-    def holds(self, record: SlideRecord) -> bool:
-        """Whether a measured slide's files are all still here."""
-        return record.status == "ok" and all((self.path / name).exists() for name in (record.geojson, record.zarr))
+    def announce(self, records: Sequence[SlideRecord]) -> None:
+        """New slides count as failed until they are measured, so a stopped run leaves no case looking complete."""
+        with self.lock():
+            for record in records:
+                if not (path := self.path / f"{_stem(record.file)}{RECORD_SUFFIX}").exists():
+                    _write(path, _unfinished(record))
+
+    def _move_in(self, record: SlideRecord, draft: Path, stem: str) -> SlideRecord:
+        record_path = self.path / f"{stem}{RECORD_SUFFIX}"
+        objects = {record.slide + path.name.removeprefix(DRAFT_OBJECTS): path for path in draft.glob("*.geojson")}
+        written = {name: _content_hash(path) for name, path in objects.items()}
+        earlier = _read(SlideRecord, record_path).geojson_fingerprints if record_path.exists() else {}
+        _write(record_path, _unfinished(record).model_copy(update={"geojson_fingerprints": earlier}))
+        _set_aside_edits(record_path.parent, earlier, written)
+        record = record.model_copy(
+            update={"geojson": f"{stem}.geojson", "zarr": f"{stem}.zarr", "geojson_fingerprints": written}
+        )
+        files.remove_store(self.path / record.zarr, draft / "replaced")
+        files.move(draft / DRAFT_STORE, self.path / record.zarr)
+        for name, path in objects.items():
+            files.move(path, record_path.parent / name)
+        for name in PICTURES:
+            target = self.path / record.beside(name)
+            files.move(draft / name, target) if (draft / name).exists() else files.remove(target)
+        return record
+
+    def discard_drafts(self, slide: SlideFile) -> None:
+        shutil.rmtree(self.drafts(slide), ignore_errors=True)
+
+    def finished(self, slide: SlideFile) -> SlideRecord | None:
+        """A slide's record, if it was measured and its files are still here."""
+        path = self.path / f"{_stem(slide)}{RECORD_SUFFIX}"
+        if not path.exists() or (record := _read(SlideRecord, path)).status != "ok":
+            return None
+        return (
+            record if all((self.path / name).exists() for name in (record.geojson, f"{record.zarr}/.zattrs")) else None
+        )
 
     def records(self) -> list[SlideRecord]:
-        records = []
-        for folder, subfolders, names in os.walk(self.path / MEASURED):
-            subfolders[:] = [name for name in subfolders if not name.endswith((".zarr", ".partial"))]
-            records += [_read(SlideRecord, Path(folder, name)) for name in names if _is_record(name)]
-        return sorted(records, key=lambda record: (record.case, record.slide))
+        paths = _record_paths(self.path / MEASURED) if (self.path / MEASURED).is_dir() else ()
+        return sorted((_read(SlideRecord, path) for path in paths), key=lambda record: (record.case, record.slide))
 
     def store_review(self, record: SlideRecord, review: Review, features: Sequence[bytes]) -> None:
         """No run ever writes these two files."""
-        write_features((self.path / record.geojson).with_suffix(".reviewed.geojson"), features)
-        with replacing((self.path / record.geojson).with_suffix(".review.json")) as draft:
-            draft.write_text(review.model_dump_json(indent=2), "utf-8")
+        write_features(self.path / record.beside("reviewed.geojson"), features)
+        _write(self.path / record.beside("review.json"), review)
 
     def _reviewed(self, record: SlideRecord) -> SlideRecord:
-        if record.measures and (path := (self.path / record.geojson).with_suffix(".review.json")).exists():
+        if record.measures and (path := self.path / record.beside("review.json")).exists():
             review = _read(Review, path)
             if review.fingerprint == record.fingerprint:
-                figures = {name: value for name, value in review if name in Measures.model_fields}
+                figures = {name: getattr(review, name) for name in ("tissue_mm2", "tumor_mm2", "foci")}
+                figures["excluded_mm2"] = record.measures.excluded_mm2 + review.outlined_away_mm2
+                figures["tumor_range_mm2"] = review.tumor_mm2, review.tumor_mm2
                 record.measures = record.measures.model_copy(update=figures)
-                record.reviewed = f"{record.geojson.removesuffix('.geojson')}.reviewed.geojson"
+                record.reviewed = record.beside("reviewed.geojson")
             else:
                 record.flag("stale-review", "Its corrections were drawn on another scan, and are not used.")
         return record
@@ -133,8 +160,7 @@ class ResultsFolder:
         return _read(Grouping, path) if path.exists() else Grouping()
 
     def set_grouping(self, grouping: Grouping) -> None:
-        with replacing(self.path / GROUPING) as draft:
-            draft.write_text(grouping.model_dump_json(indent=2), "utf-8")
+        _write(self.path / GROUPING, grouping)
 
     def read(self) -> Results:
         return Results(self.path, *assemble([self._reviewed(record) for record in self.records()], self.grouping()))
@@ -145,26 +171,50 @@ class ResultsFolder:
         earlier = re.findall(rf"{REPORTS}/case-[\w-]+\.html", table.read_text("latin-1")) if table.exists() else []
         for page in set(earlier) - {case.report for case in results.cases}:
             for suffix in (".html", ".json"):
-                (self.path / page).with_suffix(suffix).unlink(missing_ok=True)
+                files.remove((self.path / page).with_suffix(suffix))
         write_tables(self.path, results.slides, results.cases)
         return results
 
 
-def _set_aside_edits(record_path: Path, new: Mapping[str, str]) -> None:
+def _stem(slide: SlideFile) -> str:
+    return f"{MEASURED}/{slide.case}/{slide.name}"
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def _content_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _set_aside_edits(folder: Path, old: Mapping[str, str], new: Mapping[str, str]) -> None:
     """A GeoJSON that is not as a run wrote it holds somebody's corrections, and is never overwritten."""
-    old = _read(SlideRecord, record_path).geojson_fingerprints if record_path.exists() else {}
     for name in new:
-        path = record_path.with_name(name)
-        if path.exists() and (found := fingerprint(path)) not in (old.get(name), new[name]):
-            log.warning(
-                "%s was edited, and is kept as %s.",
-                path,
-                path.replace(path.with_suffix(f".edited-{found}.geojson")).name,
-            )
+        path = folder / name
+        if path.exists() and (found := _content_hash(path)) not in (old.get(name), new[name]):
+            with replacing(kept := path.with_suffix(f".edited-{found}.geojson")) as draft:
+                draft.write_bytes(path.read_bytes())
+            log.warning("%s was edited, and is kept as %s.", path, kept.name)
 
 
-def _is_record(name: str) -> bool:
-    return name.endswith(RECORD_SUFFIX) and not name.startswith("._")
+def _record_paths(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.name.endswith(RECORD_SUFFIX) and not path.name.startswith("._"):
+            yield path
+        elif not path.name.endswith((".zarr", ".geojson", ".jpg", ".drafts")) and path.is_dir():
+            yield from _record_paths(path)
+
+
+def _unfinished(record: SlideRecord) -> SlideRecord:
+    message = f"{record.slide} is not finished. If no run is at work on it, run it again."
+    return record.model_copy(update={"status": "failed", "measures": None, "flags": [], "message": message})
+
+
+def _write(path: Path, value: BaseModel) -> None:
+    with replacing(path) as draft:
+        draft.write_text(value.model_dump_json(indent=2), "utf-8")
 
 
 def _read(kind: type[Stored], path: Path) -> Stored:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from wsi_engine.errors import InputError
+from wsi_engine.settings import checked
 from wsi_engine.slides.find import SlideFile
 from wsi_engine.slides.manifest import ManifestRow, match_rows, read_manifest
 
@@ -43,20 +44,23 @@ class Grouping(BaseModel):
     manifest: list[ManifestRow] = []
     pattern: str | None = None
     trust_folders: bool = False
+    shrinkage: float = Field(default=1, ge=1, le=3)  # fresh volume over processed volume
 
-    @classmethod
-    def from_options(cls, manifest: str | Path | None, pattern: str | None, trust_folders: bool) -> "Grouping | None":
+    def with_options(
+        self, manifest: str | Path | None, pattern: str | None, trust_folders: bool, shrinkage: float | None
+    ) -> "Grouping":
+        """What is not given stays as it was."""
         if sum(map(bool, (manifest, pattern, trust_folders))) > 1:
             raise InputError("Give only one of --manifest, --case-pattern and --folders-are-cases.")
         try:
             re.compile(pattern or "")
         except re.error as error:
             raise InputError(f"--case-pattern {pattern} is no regular expression ({error}). Correct it.") from error
-        if not (manifest or pattern or trust_folders):
-            return None
-        return cls(
-            manifest=read_manifest(Path(manifest)) if manifest else [], pattern=pattern, trust_folders=trust_folders
-        )
+        values = self.model_dump() | {"shrinkage": self.shrinkage if shrinkage is None else shrinkage}
+        if manifest or pattern or trust_folders:
+            rows = read_manifest(Path(manifest)) if manifest else []
+            values |= {"manifest": rows, "pattern": pattern, "trust_folders": trust_folders}
+        return checked(Grouping, values)
 
     def place(self, slides: Sequence[SlideFile]) -> tuple[dict[SlideFile, Place], list[ManifestRow]]:
         """Each slide's place, and the manifest's rows that name none of the slides."""

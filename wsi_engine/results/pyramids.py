@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import zarr
@@ -13,32 +13,34 @@ from wsi_engine.imaging.boxes import Box, ceil_div
 LEVEL_FACTOR = 4
 BLOCK_LEVELS = 3  # a block's task writes at most these; there are always at least as many
 SMALLEST_SIDE = 512
+WRITE_ALL: Any = {"write_empty_chunks": True}  # zarr's own check for them takes longer than compressing
 COMPACT = Blosc("zstd", 1, Blosc.BITSHUFFLE, blocksize=2**21)
 
 
 def create_array(
     path: Path, shape: Sequence[int], chunks: Sequence[int], dtype: str = "uint8", compressor: Blosc = COMPACT
 ) -> zarr.Array:
-    """A Zarr v2 array, the last version that QuPath reads."""
-    return zarr.create_array(
+    """A Zarr v2 array, the last version that QuPath reads. One that a stopped run left is kept."""
+    array = zarr.open_array(
         path,
+        mode="a",
         shape=tuple(shape),
         chunks=tuple(chunks),
         dtype=dtype,
         fill_value=0,
-        compressors=compressor,
+        compressor=compressor,
         zarr_format=2,
-        chunk_key_encoding={"name": "v2", "separator": "/"},
-        config={"write_empty_chunks": True},  # zarr's own check for them takes longer than compressing
+        dimension_separator="/",
     )
+    return array.with_config(WRITE_ALL)
 
 
 def read_padded(array: zarr.Array, box: Box) -> np.ndarray:
-    """Read a box of a plane, with zeros where it reaches past the array."""
-    values = np.zeros(box.shape, array.dtype)
-    inside = box.clip(Box.of_shape(array.shape))
+    """Read a box of all planes, with zeros where it reaches past the array."""
+    values = np.zeros((*array.shape[:-2], *box.shape), array.dtype)
+    inside = box.clip(Box.of_shape(array.shape[-2:]))
     if not inside.is_empty:
-        values[inside.relative_to(box).slices] = array[inside.slices]
+        values[..., *inside.relative_to(box).slices] = array[..., *inside.slices]
     return values
 
 
@@ -73,8 +75,8 @@ class Pyramid(NamedTuple):
         """An empty pyramid whose chunks nest in squares of `block` pixels, so no two blocks share one."""
         has_channels = len(channels) > 1
         lead = [len(channels)] * has_channels
-        group = zarr.create_group(path, zarr_format=2)
-        block_levels = sum(block % LEVEL_FACTOR**level == 0 for level in range(BLOCK_LEVELS))
+        group = zarr.open_group(path, mode="a", zarr_format=2)
+        block_levels = _block_levels(block)
         levels: list[zarr.Array] = []
         datasets = []
         while len(levels) < BLOCK_LEVELS or max(levels[-1].shape) > SMALLEST_SIDE:
@@ -98,6 +100,20 @@ class Pyramid(NamedTuple):
         group.update_attributes(metadata | dict(attributes or {}))
         return cls(levels, block_levels)
 
+    @classmethod
+    def open(cls, path: Path, block: int, mode: Literal["r", "r+"]) -> "Pyramid":
+        group = zarr.open_group(str(path), mode=mode, zarr_format=2)
+        multiscales: Any = group.attrs["multiscales"]
+        levels: list[Any] = [group[dataset["path"]] for dataset in multiscales[0]["datasets"]]
+        return cls([level.with_config(WRITE_ALL) for level in levels], _block_levels(block))
+
+    def sample(self, rows: np.ndarray, columns: np.ndarray, spacing: float) -> np.ndarray:
+        """The values at pixels of level 0 that lie `spacing` apart, from the coarsest level that is fine enough."""
+        level = max(sum(LEVEL_FACTOR**level <= spacing for level in range(len(self.levels))) - 1, 0)
+        ys, xs = (places.astype(int) // LEVEL_FACTOR**level for places in (rows, columns))
+        values = read_padded(self.levels[level], Box(int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1))
+        return values.take(ys - ys[0], axis=-2).take(xs - xs[0], axis=-1)
+
     def write_block(self, block: Box, image: np.ndarray) -> None:
         """Write one block of the grid, given whole even where it reaches past the pyramid."""
         for level, array in enumerate(self.levels[: self.block_levels]):
@@ -112,6 +128,10 @@ class Pyramid(NamedTuple):
             for array in self.levels[self.block_levels :]:
                 image = shrink(image)
                 _write_unless_empty(array, Box.of_shape(image.shape[-2:]), image)
+
+
+def _block_levels(block: int) -> int:
+    return sum(block % LEVEL_FACTOR**level == 0 for level in range(BLOCK_LEVELS))
 
 
 def _write_unless_empty(array: zarr.Array, box: Box, image: np.ndarray) -> None:

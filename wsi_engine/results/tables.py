@@ -10,11 +10,12 @@ from wsi_engine.results.records import CaseRecord, SlideRecord
 SLIDE_COLUMNS = (
     *("case", "slide", "status", "message", "tissue_mm2", "tumor_mm2", "tumor_percent"),
     *("stroma_mm2", "benign_mm2", "cancer_mm2", "calculi", "excluded_mm2", "flags", "reviewed"),
-    *("model", "settings", "geojson", "zarr", "block", "thickness_mm"),
+    *("model", "settings", "geojson", "zarr", "block", "thickness_mm", "blurred_mm2", "fat_mm2"),
 )
 CASE_COLUMNS = (
     *("case", "status", "slides", "tissue_mm2", "tumor_mm2", "tumor_percent", "report", "cap_bin", "cancer_percent"),
     *("slides_involved", "largest_focus_mm", "largest_focus_mm2", "calculi", "tumor_volume_mm3", "message"),
+    *("tumor_percent_low", "tumor_percent_high", "tumor_percent_without_fat", "excluded_mm2", "blurred_mm2", "fat_mm2"),
 )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wsi_engine.errors import SlideError
-from wsi_engine.slides.find import parts_of
+from wsi_engine.slides.find import fingerprint, parts_of
 from wsi_engine.slides.slide import Slide
 from wsi_engine.slides.view import Frame, View
 
@@ -28,6 +28,11 @@ class SlideVersion(NamedTuple):
                 f"{path} cannot be opened ({error.strerror}). Check that every worker sees it and may read it."
             ) from error
         return cls(path, sum(part.st_size for part in parts), max(part.st_mtime_ns for part in parts))
+
+    @classmethod
+    def if_still(cls, path: Path, measured: str) -> "SlideVersion | None":
+        """The slide, if it is still there and still has the fingerprint that was measured."""
+        return cls.of(path) if path.is_file() and fingerprint(path) == measured else None
 
     def require_unchanged(self) -> None:
         if self != self.of(self.path):

@@ -7,6 +7,7 @@ import numpy as np
 
 from wsi_engine.errors import InputError
 from wsi_engine.labels import Truth
+from wsi_engine.models.file import Provenance
 from wsi_engine.models.inference import DescribedImage
 from wsi_engine.models.network import CELL, GRID, NetworkModel, NetworkSettings, apply_head
 from wsi_engine.training.fields import Example
@@ -24,7 +25,7 @@ class HeadSamples(NamedTuple):
 class HeadTrainer(NamedTuple):
     base: NetworkModel
     settings: NetworkSettings
-    inherited_data: list[str]
+    inherited: Provenance
 
     @property
     def mpp(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from wsi_engine.engine.survey import Survey
+from wsi_engine.engine.survey import Survey, tissue_bounds
 from wsi_engine.errors import InputError
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
@@ -148,7 +148,7 @@ def _fields(
         for block in Box.of_shape(region.shape).blocks(TILE_SIZE):
             tile = block.shift(region.left, region.top).clip(region)
             found = np.sort(tree.query(shapely.box(*tile), "intersects"))
-            if not truths[found].any() or survey.tissue_bounds(tile).is_empty:
+            if not truths[found].any() or tissue_bounds(survey.tissue, tile).is_empty:
                 continue
             areas, points = [], []
             for geometry, truth in zip(geometries[found], truths[found].tolist(), strict=True):
@@ -157,5 +157,7 @@ def _fields(
                 elif truth in EXACT_TRUTHS.values():
                     points += [(int(x), int(y), truth) for x, y in shapely.get_coordinates(geometry)]
             points = [(x, y, truth) for x, y, truth in points if tile.overlaps(Box(x, y, x + 1, y + 1))]
-            near = survey._replace(tissue=runs.crop(survey.tissue, tile.grow(SLIDE_CONTEXT).cells(OUTLINE_SHRINK)))
+            near = survey._replace(
+                flaws={}, tissue=runs.crop(survey.tissue, tile.grow(SLIDE_CONTEXT).cells(OUTLINE_SHRINK))
+            )
             yield SlideField(near, group, dataset, index, tile, areas, np.array(points, np.int64).reshape(-1, 3))

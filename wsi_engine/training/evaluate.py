@@ -68,7 +68,7 @@ def evaluate(
             scores = map_examples(cluster, score_example, fields, trainer.mpp, share(cluster, stored.model), pictured)
         else:
             splits, scores = _cross_validate(cluster, trainer, fields, folds, pictured)
-    seen = set(stored.provenance.training_data if folds is None else trainer.inherited_data)
+    seen = set((stored.provenance if folds is None else trainer.inherited).training_data)
     evaluation = _sum_up(scores, seen, splits)
     if out is not None:
         write_evaluation(Path(out), evaluation, f"{stored.model.kind} {stored.hash}")

@@ -14,6 +14,7 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.histograms import count_cells, sum_windows
 from wsi_engine.imaging.stains import Stain
 from wsi_engine.labels import EXACT_TRUTHS, Truth
+from wsi_engine.models.file import Provenance
 from wsi_engine.models.forest import Forest
 from wsi_engine.models.inference import DescribedImage
 from wsi_engine.models.svm import Svm
@@ -62,8 +63,8 @@ class TextureTrainer(NamedTuple):
         return TextureDescriber(self.settings).layout.mpp
 
     @property
-    def inherited_data(self) -> list[str]:
-        return []
+    def inherited(self) -> Provenance:
+        return Provenance()
 
     def sample(self, example: Example, fields: int) -> TextureSamples:
         """A slide's stain statistics are only estimates, so the samples come from several versions of them."""

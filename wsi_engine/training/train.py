@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 from distributed import Client
 
-from wsi_engine import __version__
 from wsi_engine.engine.cluster import connect, share
 from wsi_engine.errors import InputError
+from wsi_engine.imaging.stains import Stain
 from wsi_engine.models.calculi import CalculusModel, CalculusSettings
 from wsi_engine.models.file import (
     AnyModel,
@@ -39,8 +39,8 @@ class Trainer(Protocol):
     def mpp(self) -> float: ...
 
     @property
-    def inherited_data(self) -> list[str]:
-        """Hashes of the data that shaped what the trainer starts from."""
+    def inherited(self) -> Provenance:
+        """The data that shaped what the trainer starts from."""
 
     def sample(self, example: Example, fields: int) -> Any:
         """What one field gives to training. It runs on a worker, and `fields` bounds each one's share of memory."""
@@ -52,6 +52,7 @@ class Trainer(Protocol):
 class Drawn(NamedTuple):
     group: str
     identity: str
+    stain: Stain
     samples: Any
 
 
@@ -72,23 +73,24 @@ def train(
     datasets, trainer = prepare(inputs, model, options)
     require_replaceable(Path(out))
     with connect(client, workers=workers, scheduler=scheduler) as cluster:
-        fitted, identities, figures = _fit(cluster, datasets, trainer)
-    save_model(Path(out), fitted, Provenance(version=__version__, training_data=sorted(identities), figures=figures))
+        fitted, provenance = _fit(cluster, datasets, trainer)
+    save_model(Path(out), fitted, provenance)
     return load_model(Path(out))
 
 
-def _fit(
-    client: Client, datasets: list[Dataset], trainer: Trainer | CalculusSettings
-) -> tuple[AnyModel, set[str], dict[str, float]]:
+def _fit(client: Client, datasets: list[Dataset], trainer: Trainer | CalculusSettings) -> tuple[AnyModel, Provenance]:
     if isinstance(trainer, CalculusSettings):
         images = labelled_candidates(client, datasets)
         samples = Samples.of(images)
         is_calculus = samples.is_calculus
         counts: dict[str, float] = {"calculi": int(is_calculus.sum()), "other_candidates": int((~is_calculus).sum())}
-        return fit_calculi(samples, trainer), {image.identity for image in images}, counts
+        identities = {image.identity for image in images}
+        return fit_calculi(samples, trainer), Provenance(training_data=sorted(identities), figures=counts)
     drawn = draw_samples(client, trainer, find_fields(client, datasets, trainer.mpp))
     fitted, figures = trainer.fit([item.samples for item in drawn])
-    return fitted, {item.identity for item in drawn} | set(trainer.inherited_data), figures
+    identities = {*trainer.inherited.training_data, *(item.identity for item in drawn)}
+    stains = {*trainer.inherited.stains, *(item.stain for item in drawn)}
+    return fitted, Provenance(training_data=sorted(identities), figures=figures, stains=sorted(stains))
 
 
 def prepare(
@@ -109,7 +111,7 @@ def prepare(
     if isinstance(base, CalculusModel):
         return datasets, checked(CalculusSettings, settings, source)
     if isinstance(base, NetworkModel):
-        return datasets, HeadTrainer(base, checked(NetworkSettings, settings, source), provenance.training_data)
+        return datasets, HeadTrainer(base, checked(NetworkSettings, settings, source), provenance)
     return datasets, TextureTrainer(checked(TextureSettings, settings, source), base.svm)
 
 
@@ -135,4 +137,4 @@ def draw_samples(client: Client, trainer: Trainer, fields: Sequence[Field]) -> l
 
 
 def _draw(example: Example, trainer: Trainer, fields: int) -> Drawn:
-    return Drawn(example.group, example.identity, trainer.sample(example, fields))
+    return Drawn(example.group, example.identity, example.stain, trainer.sample(example, fields))

@@ -1,5 +1,7 @@
 """Writing GeoJSON that QuPath 0.4 and later imports."""
 
+import hashlib
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -47,6 +49,7 @@ def encode_features(
     features = [
         {
             "type": "Feature",
+            "id": _stable_id(kind, rings[start]),
             "geometry": {"type": "Polygon", "coordinates": rings[start:stop]},
             "properties": {
                 "objectType": "detection" if kind.is_detection else "annotation",
@@ -59,10 +62,19 @@ def encode_features(
     return orjson.dumps(features, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
 
 
+def _stable_id(kind: ObjectClass, shell: np.ndarray) -> uuid.UUID:
+    """The same class and outline get the same UUID in every run."""
+    return uuid.UUID(bytes=hashlib.sha256(kind.name.encode() + shell.tobytes()).digest()[:16], version=4)
+
+
+def join_features(encoded: Iterable[bytes]) -> bytes:
+    return b",\n".join(filter(None, encoded))
+
+
 def write_features(path: Path, encoded: Iterable[bytes]) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
         file.write(b'{"type":"FeatureCollection","wsi_engine_format":%d,"features":[' % FORMAT_VERSION)
-        file.write(b",\n".join(filter(None, encoded)))
+        file.write(join_features(encoded))
         file.write(b"]}\n")
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.morphology import close_disk
 from wsi_engine.labels import Label
+from wsi_engine.models.inference import CANCER_THRESHOLD
 from wsi_engine.vectors.outlines import trace
 
 THINNEST_LINING_UM = 4.0
@@ -18,10 +19,19 @@ LUMINAL = np.array([Label.BACKGROUND, Label.CALCULUS], np.uint8)
 class TumorRule(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    cancer_threshold: float = Field(
+        default=CANCER_THRESHOLD, ge=0.05, le=0.95, description="epithelium is cancer above this probability"
+    )
     merge_distance_um: float = Field(
         default=100.0, ge=0, le=1000, description="cancer glands closer than this are one focus"
     )
     smallest_focus_mm2: float = Field(default=0.01, ge=0, le=100, description="smaller foci are not tumor")
+
+    @property
+    def threshold_range(self) -> tuple[float, float]:
+        """The thresholds at half and at twice the odds."""
+        odds = self.cancer_threshold / (1 - self.cancer_threshold)
+        return odds / (odds + 2), 2 * odds / (2 * odds + 1)
 
     def reach(self, mpp: float) -> int:
         return math.ceil(self.merge_distance_um / mpp) + 2

@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from wsi_engine.labels import Truth
+from wsi_engine.models.file import Provenance
 from wsi_engine.models.network import MPP, NetworkModel
 from wsi_engine.training.fields import Example
 from wsi_engine.training.network.architecture import GlandNetwork
@@ -36,8 +37,8 @@ class NetworkTrainer(NamedTuple):
         return MPP
 
     @property
-    def inherited_data(self) -> list[str]:
-        return []
+    def inherited(self) -> Provenance:
+        return Provenance()
 
     def sample(self, example: Example, fields: int) -> Picture:
         return Picture.of(example)

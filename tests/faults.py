@@ -1,0 +1,168 @@
+"""A real scheduler, workers and client, and the faults that befall them. Workers load this file too."""
+
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import zarr
+
+from wsi_engine.engine.draft import Draft
+from wsi_engine.generated import draw_section, stain_labels
+from wsi_engine.imaging.boxes import Box
+from wsi_engine.slides.scn_writer import paved_scan, write_scn
+
+FAULTS = "worker killed", "scheduler killed", "client killed", "worker cut off", "disk full"
+PATIENCE = 120
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+def dask_setup(worker):
+    """Log every piece of work that a worker finishes, with its seconds."""
+    call, once, names = Draft.call, Draft.once, []
+
+    def named_once(draft, name, *arguments):
+        names[:] = [name]
+        try:
+            return once(draft, name, *arguments)
+        finally:
+            names.clear()
+
+    def logged_call(draft, function, *arguments):
+        start = time.thread_time()
+        result = call(draft, function, *arguments)
+        with Path(os.environ["WORK_LOG"]).open("a") as log:
+            print(f"{draft.path.parent.name}/{names or function.__name__}", time.thread_time() - start, file=log)
+        return result
+
+    Draft.call, Draft.once = logged_call, named_once
+    logged_call.__name__, named_once.__name__ = "call", "once"
+
+
+def can_mount():
+    return os.geteuid() == 0 and subprocess.run(["unshare", "-m", "true"], check=False).returncode == 0
+
+
+def contents(out):
+    """All that must not depend on a fault."""
+    files = [*out.glob("*.csv"), *out.glob("measured/*/*.geojson"), *out.glob("reports/*.html")]
+    found = {path.name: path.read_bytes() for path in files}
+    for store in out.glob("measured/*/*.zarr"):
+        for name, array in zarr.open_group(store, mode="r").members(max_depth=None):
+            if isinstance(array, zarr.Array):
+                found[f"{store.name}/{name}"] = hash(array[...].tobytes())
+    return found
+
+
+class Rig:
+    def __init__(self, folder, model):
+        self.folder, self.model, self.log = folder, model, folder / "work.log"
+        self.disk, self.processes = folder / "disk", {}
+        self.disk.mkdir(parents=True)
+        tile = stain_labels(draw_section(2000, 1500, 380, seed=1).labels)[250:1250, 300:1300]
+        for seed in range(3):
+            write_scn(folder / f"case/{seed}.scn", [paved_scan([tile], Box(9, 9, 9009, 3009), 0.7, seed)])
+
+    def __enter__(self):
+        try:
+            self.repair()
+            self.log.write_text("")
+            assert self.start_client().wait(PATIENCE) == 0
+        except BaseException:
+            self.__exit__()
+            raise
+        self.expected, self.tasks = contents(self.disk / "out"), len(self.finished())
+        return self
+
+    def __exit__(self, *_):
+        for name in list(self.processes):
+            self.kill(name)
+
+    def kill(self, name):
+        process = self.processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def start(self, name, *arguments):
+        if name not in self.processes or self.processes[name].poll() is not None:
+            settings = {"WORK_LOG": str(self.log), "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "3s"}
+            command = [sys.executable, "-m", *map(str, arguments)]
+            self.processes[name] = subprocess.Popen(command, env=os.environ | settings, cwd=self.folder, **QUIET)
+        return self.processes[name]
+
+    def repair(self):
+        if "scheduler" not in self.processes:
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                self.address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+        private = "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+        self.start("scheduler", "dask", "scheduler", "--host", self.address, *private)
+        for name in ("worker 0", "worker 1"):
+            own = "--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", "--preload", __file__
+            self.start(name, "dask", "worker", self.address, *own, *private)
+
+    def start_client(self):
+        options = "--out", self.disk / "out", "--model", self.model, "--scheduler", self.address, "--tile-size", 600
+        return self.start("client", "wsi_engine", "run", self.folder / "case", *options)
+
+    def finished(self):
+        return [line.split() for line in self.log.read_text().splitlines()]
+
+    def trial(self, seed):
+        """The fault, whether the results then differ, and the share of finished work that was done again."""
+        fault, chance = FAULTS[seed % len(FAULTS)], random.Random(seed)
+        shutil.rmtree(self.disk / "out", ignore_errors=True)
+        self.log.write_text("")
+        with self.small_disk(fault == "disk full"):
+            client, moment = self.start_client(), chance.uniform(0.1, 0.95) * self.tasks
+            while len(self.finished()) < moment and client.poll() is None:
+                time.sleep(0.005)
+            before = dict(self.finished())
+            self.strike(fault, f"worker {chance.randrange(2)}", client)
+            self.repair()
+            assert self.start_client().wait(PATIENCE) == 0, fault
+            found = contents(self.disk / "out")
+        differences = [name for name in self.expected | found if found.get(name) != self.expected.get(name)]
+        names = [name for name, _ in self.finished()]
+        again = sum(float(seconds) for name, seconds in before.items() if names.count(name) > 1)
+        return fault, differences, again / sum(map(float, before.values()))
+
+    def strike(self, fault, worker, client):
+        if fault == "worker killed":
+            self.kill(worker)
+            assert client.wait(PATIENCE) == 0
+        elif fault == "scheduler killed":
+            self.kill("scheduler")
+            assert client.wait(PATIENCE) in (0, 2)
+            for name in ("worker 0", "worker 1"):
+                self.kill(name)
+        elif fault == "client killed":
+            self.kill("client")
+        elif fault == "worker cut off":  # it comes back while its tasks are with the other worker, or done
+            self.processes[worker].send_signal(signal.SIGSTOP)
+            with suppress(subprocess.TimeoutExpired):
+                client.wait(7)
+            self.processes[worker].send_signal(signal.SIGCONT)
+            assert client.wait(PATIENCE) == 0
+            self.kill(worker)
+        else:
+            with suppress(OSError), (self.disk / "ballast").open("wb", buffering=0) as ballast:
+                while True:
+                    ballast.write(bytes(2**20))
+            assert client.wait(PATIENCE) in (0, 2)
+            (self.disk / "ballast").unlink()
+
+    @contextmanager
+    def small_disk(self, is_wanted):
+        if is_wanted:
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "none", self.disk], check=True)
+        try:
+            yield
+        finally:
+            if is_wanted:
+                subprocess.run(["umount", "--lazy", self.disk], check=True)
