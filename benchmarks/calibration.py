@@ -1,4 +1,4 @@
-"""The network's smoothing, calibration and operating point, from the development set.
+"""The network's smoothing, calibration and operating point, and the tumor rule, from the development set.
 
 python -m benchmarks.calibration ../shared/data/prostate --work calibration/
 """
@@ -23,6 +23,8 @@ from wsi_engine.vectors.tumor import TumorRule
 
 SMOOTHINGS = 0, 20, 40, 60
 THRESHOLDS = np.arange(-1, 3.1, 0.5)  # of the raw log-odds
+RULES = [TumorRule(merge_distance_um=um) for um in (0, 50, 100, 150, 200, 300)]
+RULES += [TumorRule(smallest_focus_mm2=mm2) for mm2 in (0, 0.003, 0.03, 0.1)]
 TUMOR_SHARE = 0.1  # of the median prostatectomy
 
 
@@ -48,6 +50,16 @@ def measure(example, model, smoothing):
     return example.is_patch, has_cancer.any(), odds, (example.truth[::16, ::16] & Truth.CANCER > 0)[is_gland], areas
 
 
+def measure_rules(example, model):
+    """For each rule, the pixels of tumor that lie outside and inside the ringed regions, and those of the regions."""
+    described = DescribedImage(model, example.rgba, example.stain)
+    labels, ringed = shrink(predict(model, described, described.image).labels), shrink(example.truth) & Truth.CANCER > 0
+    ys, xs = np.indices(labels.shape) + 0.5
+    tumors = (shapely.MultiPolygon(list(rule.outline(labels, np.ones(labels.shape, bool), 4 * MPP))) for rule in RULES)
+    counts = [np.bincount(ringed[shapely.contains_xy(tumor, xs, ys)], minlength=2) for tumor in tumors]
+    return np.array(counts), ringed.sum()
+
+
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("data", type=Path)
 parser.add_argument("--work", type=Path, required=True, help="keeps the trained network")
@@ -60,6 +72,8 @@ with connect() as client:
     is_patch, has_cancer, odds, truths, areas = zip(
         *map_examples(client, measure, fields, MPP, share(client, model), model.settings.smoothing_um), strict=True
     )
+    tiles = splits.of("rings")
+    called, regions = map(sum, zip(*map_examples(client, measure_rules, tiles, MPP, share(client, model)), strict=True))
 is_patch, has_cancer, areas, truths = np.array(is_patch), np.array(has_cancer), np.array(areas), np.concatenate(truths)
 
 for smoothing in SMOOTHINGS:
@@ -78,3 +92,8 @@ for index, threshold in enumerate(THRESHOLDS):
         f"{threshold:9.2f}{clean[0] / clean[1]:25.1%}{cancer[0] / cancer[1]:19.1%}"
         f"{false:13.1%}{found:13.1%}{error:+20.1%}"
     )
+
+print("merge µm  smallest mm²  Jaccard with the RINGS tumor regions  area over theirs")
+for rule, (outside, inside) in zip(RULES, called, strict=True):
+    jaccard, ratio = inside / (regions + outside), (inside + outside) / regions
+    print(f"{rule.merge_distance_um:8.0f}{rule.smallest_focus_mm2:14}{jaccard:38.1%}{ratio:18.2f}")

@@ -23,19 +23,19 @@ class Cost(NamedTuple):
     gigabytes: float  # the peak of all processes' resident memory together
 
 
-def command_cost(*arguments):
+def command_cost(*arguments, program=(sys.executable, "-m", "wsi_engine")):
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(
-        [sys.executable, "-m", "wsi_engine", *map(str, arguments)],
+        [*program, *map(str, arguments)],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired, psutil.TimeoutExpired):
             peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-            process.wait(0.2)
+            process.wait(0.25)
     if process.returncode:
-        raise SystemExit(f"wsi-engine {' '.join(map(str, arguments))} failed.")
+        raise SystemExit(f"{program[-1]} {' '.join(map(str, arguments))} failed.")
     return Cost(time.perf_counter() - start, peak / 1e9)
 
 

@@ -1,6 +1,6 @@
 """Every timing, from one run on an otherwise idle machine.
 
-python -m benchmarks.speed ../shared/data/prostate --work scratch/
+python -m benchmarks.speed ../shared/data/prostate --work scratch/ [--peer PYTHON] [--only PART...]
 """
 
 import argparse
@@ -8,50 +8,70 @@ import itertools
 import shutil
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
+import psutil
 from distributed import get_task_stream
-from PIL import Image
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 import wsi_engine
 from benchmarks.measure import bare_read_seconds, command_cost
+from benchmarks.slides import Slides
+from tests import oracle
 from wsi_engine.engine.cluster import connect
-from wsi_engine.imaging.boxes import Box
+from wsi_engine.models.file import load_model
 from wsi_engine.report.tiles import LAYERS
 from wsi_engine.report.viewer import viewer_server
-from wsi_engine.slides.scn_writer import paved_scan, write_scn
+from wsi_engine.results.folder import PICTURES, ResultsFolder
 
 MODELS = "texture", "network"
+SERIAL_TASKS = "open_slide", "join_overviews", "create_job", "complete_store", "write_geojson", "measure_slide"
 
 
-def paved(name, images, width, height, share=0.64, mpp=0.5):
-    path = options.work / name / f"{name}.scn"
-    if not path.exists():
-        write_scn(path, [paved_scan(images, Box(0, 0, width, height).shift(10_778, 35_096), share)], mpp=mpp)
-    return path
+def fresh(name):
+    shutil.rmtree(options.work / "results" / name, ignore_errors=True)
+    return options.work / "results" / name
 
 
-def time_runs(title, path):
-    bare = bare_read_seconds(path)
-    for model in MODELS:
-        out = options.work / "results" / path.stem / model
-        seconds, gigabytes = command_cost("run", path, "--out", out, "--model", model, "--workers", 2)
+def full_size():
+    return slides.paved("full", 36_864, 38_400)
+
+
+def time_runs(title, path, models=MODELS):
+    """The bare read is timed before and after each run, because a shared machine's speed drifts."""
+    costs, after = {}, bare_read_seconds(path)
+    for model in models:
+        out, before = fresh(f"{path.stem}-{model}"), after
+        costs[model] = seconds, gigabytes = command_cost("run", path, "--out", out, "--model", model, "--workers", 2)
+        after = bare_read_seconds(path)
         stored = sum(file.stat().st_size for file in out.glob("measured/*/*.zarr/**/*") if file.is_file())
-        geojson = next(out.glob("measured/*/*.geojson")).stat().st_size
+        geojson, bare = next(out.glob("measured/*/*.geojson")).stat().st_size, (before + after) / 2
         print(
             f"{title}, {model}: {seconds:.1f} s, {seconds / bare:.1f} × the bare read of {bare:.1f} s, "
-            f"{gigabytes:.2f} GB, zarr {stored / path.stat().st_size:.0%} of the slide, GeoJSON {geojson / 1e6:.1f} MB",
-            flush=True,
+            f"{gigabytes:.2f} GB, zarr {stored / path.stat().st_size:.0%} of the slide, GeoJSON {geojson / 1e6:.1f} MB"
         )
+    return costs
 
 
-def time_finished(path, out):
-    print(f"a finished slide again: {command_cost('run', path, '--out', out).seconds:.1f} s")
-    print(f"report: {command_cost('report', out).seconds:.1f} s")
+def large():
+    two = time_runs("36,864 × 38,400", full_size())["network"]
+    one = command_cost("run", full_size(), "--out", fresh("one-worker"), "--workers", 1)
+    print(f"two workers are {one.seconds / two.seconds:.2f} × as fast as one")
+    _time_finished(options.work / "results" / "full-network")
+
+
+def _time_finished(out):
+    print(f"a finished slide again: {command_cost('run', full_size(), '--out', out).seconds:.1f} s")
+    print(f"a new threshold: {command_cost('report', out, '--cancer-threshold', 0.6, '--workers', 2).seconds:.1f} s")
     with viewer_server(out) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
+        urlopen(f"http://127.0.0.1:{server.server_port}/slides/0").read()
         seconds = []
         for layer, level in itertools.product(LAYERS, range(8)):
             start, place = time.perf_counter(), 70 >> level
@@ -59,47 +79,127 @@ def time_finished(path, out):
             seconds.append(time.perf_counter() - start)
         server.shutdown()
     print(f"a viewer tile: median {1000 * np.median(seconds):.0f} ms, slowest {1000 * max(seconds):.0f} ms")
+    folder = ResultsFolder(out)
+    (record,) = folder.records()
+    for name in map(str, range(39)):  # a report reads only records and pictures, so copies of these stand for slides
+        own = {"slide": name, "source": f"/{name}", "fingerprint": name, "geojson": f"measured/{name}.geojson"}
+        copy = folder.publish_record(record.model_copy(update=own))
+        for picture in PICTURES:
+            shutil.copy(out / record.beside(picture), out / copy.beside(picture))
+    seconds, (page,) = command_cost("report", out).seconds, out.glob("reports/*.html")
+    print(f"the report on 40 such slides: {seconds:.1f} s, {page.stat().st_size / 1e6:.1f} MB")
 
 
-def profile(path):
+def whole_mount():
+    time_runs("whole mount, one tumor", slides.paved("mount", 100_000, 80_000, slides.cancer_tiles), ["network"])
+
+
+def small():
+    path = slides.paved("tenth", 11_648, 12_160)
+    costs = time_runs("11,648 × 12,160", path)
+    if options.peer:
+        peer = min(command_cost(path, program=(options.peer, Path(__file__).with_name("peer.py"))) for _ in range(2))
+        ratios = (f"{model} {peer.seconds / cost.seconds:.1f} ×" for model, cost in costs.items())
+        print(f"HistomicsTK: {peer.seconds:.1f} s. Faster than that:", *ratios)
+    time_runs("40×, 24,800 × 24,800", slides.paved("forty", 24_800, 24_800, slides.cores, mpp=0.25))
+    time_runs("JPEG 2000, 15,360 × 15,360", slides.jpeg_2000(levels=3))
+    time_runs("the same without a pyramid", slides.jpeg_2000(levels=1), ["network"])
+    time_runs("biopsy", slides.biopsy)
+    time_runs("one tile", slides.paved("one", 1200, 1200))
+
+
+def _task_seconds(stream):
+    return [
+        (task["key"][0], span["stop"] - span["start"])
+        for task in stream.data
+        for span in task["startstops"]
+        if span["action"] == "compute"
+    ]
+
+
+def cohort():
+    """The client's process also holds the scheduler."""
+    (folder, bad), process, memory, done = slides.cohort(), psutil.Process(), [], threading.Event()
+
+    def watch():
+        while not done.wait(1):
+            memory.append([process.memory_info().rss, sum(each.memory_info().rss for each in process.children(True))])
+
+    with connect(workers=2) as client, get_task_stream(client) as stream:
+        threading.Thread(target=watch).start()
+        start, own = time.perf_counter(), time.process_time()
+        results = wsi_engine.run(folder, fresh("cohort"), client=client)
+        seconds, own = time.perf_counter() - start, time.process_time() - own
+        done.set()
+    tasks = _task_seconds(stream)
+    quarters = np.array([part.max(axis=0) for part in np.array_split(np.array(memory) / 1e6, 4)]).T.round().tolist()
+    print(f"200 small slides: {seconds:.0f} s, worker use {sum(each for _, each in tasks) / 2 / seconds:.0%}")
+    print(f"exactly the bad slides failed: {bad == {slide.source for slide in results.failed}}")
+    print("MB in each quarter of the run: client and scheduler {}, workers {}".format(*quarters))
+    print(f"client and scheduler: {1000 * own / len(tasks):.1f} ms for each of {len(tasks)} tasks")
+
+
+def profile():
     with connect(workers=2) as client:
         for model in MODELS:
-            wsi_engine.run(biopsy, options.work / "results" / "warm", model=model, client=client)
+            wsi_engine.run(slides.biopsy, fresh("warm"), model=model, client=client)
             with get_task_stream(client) as stream:
-                wsi_engine.run(path, options.work / "results" / "profile", model=model, client=client)
-            seconds = {}
-            for task in stream.data:
-                name = str(task["key"]).strip("('").split("-")[0]
-                spans = (span["stop"] - span["start"] for span in task["startstops"] if span["action"] == "compute")
-                seconds[name] = seconds.get(name, 0) + sum(spans)
-            shares = {name: value / sum(seconds.values()) for name, value in seconds.items()}
-            print(f"worker time, {model}:", *(f"{name} {share:.0%}" for name, share in shares.items() if share > 0.01))
+                own = time.process_time()
+                wsi_engine.run(full_size(), fresh("profile"), model=model, client=client)
+                own = time.process_time() - own
+            tasks, totals = _task_seconds(stream), Counter()
+            for name, seconds in tasks:
+                totals[name] += seconds
+            longest = (max(seconds for name, seconds in tasks if name == kind) for kind in totals)
+            shares = (f"{name} {seconds / totals.total():.0%}" for name, seconds in totals.most_common(7))
+            serial = sum(totals[name] for name in SERIAL_TASKS) + max(t for name, t in tasks if name == "stitch_class")
+            print(f"{model}: {len(tasks)} tasks, {totals.total():.1f} s on workers:", *shares)
+            print(f"  serial {serial:.1f} s, longest chain {sum(longest):.1f} s, client and scheduler {own:.2f} s")
 
+
+def interfaces():
+    for model in MODELS:
+        data = options.data / "cedars", "--mpp", 0.5, "--model", model, "--workers", 2
+        print(f"train, {model}: {command_cost('train', *data, '--out', options.work / 'a.wsimodel').seconds:.1f} s")
+        print(f"evaluate, {model}: {command_cost('evaluate', *data, '--out', fresh('evaluation')).seconds:.1f} s")
+    warm = {model: _segment_seconds(model) for model in MODELS}
+    plain = _plain_seconds(slides.tiles[10][:1200, :1200])
+    for model, seconds in warm.items():
+        print(f"segment, {model}: {1000 * seconds:.0f} ms a tile, {plain / seconds:.0f} × the plain {plain:.1f} s")
+    print(f"--help: {command_cost('--help').seconds:.2f} s")
+
+
+def _segment_seconds(model):
+    wsi_engine.segment(slides.tiles[-1], 0.5, model)
+    start = time.perf_counter()
+    for tile in slides.tiles[:10]:
+        wsi_engine.segment(tile, 0.5, model)
+    return (time.perf_counter() - start) / 10
+
+
+def _plain_seconds(rgb):
+    """The paper in scikit-image and scikit-learn, with classifiers of the bundled model's settings."""
+    settings, stain = load_model("texture").model.settings, wsi_engine.stain_statistics([rgb])
+    labels = wsi_engine.segment(rgb, 0.5, "texture")[::48, ::48].ravel()
+    _, first, second = oracle.describe(rgb, stain, settings, step=24)
+    svm = make_pipeline(StandardScaler(), SVC(gamma=1 / 450)).fit(first[::2, ::2].reshape(len(labels), -1), labels > 1)
+    forest = RandomForestClassifier(settings.trees, random_state=0).fit(second.reshape(len(labels), -1), labels == 3)
+    start = time.perf_counter()
+    oracle.segment(rgb, stain, settings, svm, forest)
+    return time.perf_counter() - start
+
+
+PARTS = {part.__name__: part for part in (large, small, cohort, profile, interfaces, whole_mount)}
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("data", type=Path)
-parser.add_argument("--work", type=Path, required=True, help="keeps the paved slides, about 1 GB")
+parser.add_argument("--work", type=Path, required=True, help="keeps the paved slides, about 5 GB")
+parser.add_argument("--peer", help="a Python that has HistomicsTK")
+parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
 options = parser.parse_args()
 
-cedars, biopsy = options.data / "cedars", options.data / "panda-slide" / "biopsy.tiff"
-tiles = [np.asarray(Image.open(path)) for path in sorted((cedars / "images").iterdir())]
-core = [np.asarray(Image.open(path)) for path in (options.data / "arvaniti-cores").glob("*.jpg")]
-shutil.rmtree(options.work / "results", ignore_errors=True)  # a finished slide would be skipped
+slides = Slides(options.data, options.work.absolute() / "slides")
 for model in MODELS:  # fills the kernel cache
-    command_cost("run", biopsy, "--out", options.work / "results" / "warm", "--model", model)
-
-time_runs("36,864 × 38,400", paved("full", tiles, 36_864, 38_400))
-time_finished(paved("full", tiles, 36_864, 38_400), options.work / "results" / "full" / "network")
-time_runs("40× cores, 24,800 × 24,800", paved("forty", core, 24_800, 24_800, mpp=0.25))
-time_runs("biopsy", biopsy)
-profile(paved("quarter", tiles, 18_432, 19_200))
-for model in MODELS:
-    data = cedars, "--mpp", 0.5, "--model", model, "--workers", 2
-    print(f"train, {model}: {command_cost('train', *data, '--out', options.work / 'a.wsimodel').seconds:.1f} s")
-    print(f"evaluate, {model}: {command_cost('evaluate', *data, '--out', options.work / 'evaluation').seconds:.1f} s")
-    wsi_engine.segment(tiles[-1], 0.5, model)
-    start = time.perf_counter()
-    for tile in tiles[:10]:
-        wsi_engine.segment(tile, 0.5, model)
-    print(f"segment, {model}: {100 * (time.perf_counter() - start):.0f} ms a tile")
-print(f"--help: {command_cost('--help').seconds:.2f} s")
+    command_cost("run", slides.biopsy, "--out", fresh("warm"), "--model", model)
+for name in options.only:
+    PARTS[name]()

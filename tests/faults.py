@@ -20,7 +20,6 @@ from wsi_engine.slides.scn_writer import paved_scan, write_scn
 
 FAULTS = "worker killed", "scheduler killed", "client killed", "worker cut off", "disk full"
 PATIENCE = 120
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def dask_setup(worker):
@@ -73,7 +72,7 @@ class Rig:
         try:
             self.repair()
             self.log.write_text("")
-            assert self.start_client().wait(PATIENCE) == 0
+            self.expect(self.start_client(), 0)
         except BaseException:
             self.__exit__()
             raise
@@ -93,7 +92,10 @@ class Rig:
         if name not in self.processes or self.processes[name].poll() is not None:
             settings = {"WORK_LOG": str(self.log), "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "3s"}
             command = [sys.executable, "-m", *map(str, arguments)]
-            self.processes[name] = subprocess.Popen(command, env=os.environ | settings, cwd=self.folder, **QUIET)
+            with (self.folder / f"{name}.log").open("w") as log:
+                self.processes[name] = subprocess.Popen(
+                    command, env=os.environ | settings, cwd=self.folder, stdout=log, stderr=log
+                )
         return self.processes[name]
 
     def repair(self):
@@ -110,6 +112,9 @@ class Rig:
         options = "--out", self.disk / "out", "--model", self.model, "--scheduler", self.address, "--tile-size", 600
         return self.start("client", "wsi_engine", "run", self.folder / "case", *options)
 
+    def expect(self, client, *statuses):
+        assert client.wait(PATIENCE) in statuses, (self.folder / "client.log").read_text()
+
     def finished(self):
         return [line.split() for line in self.log.read_text().splitlines()]
 
@@ -125,7 +130,7 @@ class Rig:
             before = dict(self.finished())
             self.strike(fault, f"worker {chance.randrange(2)}", client)
             self.repair()
-            assert self.start_client().wait(PATIENCE) == 0, fault
+            self.expect(self.start_client(), 0)
             found = contents(self.disk / "out")
         differences = [name for name in self.expected | found if found.get(name) != self.expected.get(name)]
         names = [name for name, _ in self.finished()]
@@ -135,10 +140,10 @@ class Rig:
     def strike(self, fault, worker, client):
         if fault == "worker killed":
             self.kill(worker)
-            assert client.wait(PATIENCE) == 0
+            self.expect(client, 0)
         elif fault == "scheduler killed":
             self.kill("scheduler")
-            assert client.wait(PATIENCE) in (0, 2)
+            self.expect(client, 0, 2)
             for name in ("worker 0", "worker 1"):
                 self.kill(name)
         elif fault == "client killed":
@@ -148,13 +153,13 @@ class Rig:
             with suppress(subprocess.TimeoutExpired):
                 client.wait(7)
             self.processes[worker].send_signal(signal.SIGCONT)
-            assert client.wait(PATIENCE) == 0
+            self.expect(client, 0)
             self.kill(worker)
         else:
             with suppress(OSError), (self.disk / "ballast").open("wb", buffering=0) as ballast:
                 while True:
                     ballast.write(bytes(2**20))
-            assert client.wait(PATIENCE) in (0, 2)
+            self.expect(client, 0, 2)
             (self.disk / "ballast").unlink()
 
     @contextmanager

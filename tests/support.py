@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,7 @@ def check_for_qupath(path):
     for feature in collection["features"]:
         properties, geometry = feature["properties"], feature["geometry"]
         assert feature["type"] == "Feature"
-        assert feature.get("id", "") is not None
+        assert uuid.UUID(feature["id"])
         assert properties.get("name", "") is not None
         assert properties["objectType"] in ("annotation", "detection")
         name, color = properties["classification"]["name"], properties["classification"]["color"]
@@ -72,6 +73,7 @@ def check_for_qupath(path):
             assert np.abs(ring).max() < 2**24  # exact as 32-bit floats
         assert shape(geometry).area > 0
         assert shape(geometry).is_valid, shapely.is_valid_reason(shape(geometry))
+    assert len({feature["id"] for feature in collection["features"]}) == len(collection["features"])
     return len(collection["features"])
 
 

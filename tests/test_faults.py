@@ -59,7 +59,7 @@ def test_two_runs_into_one_folder(client, model, slides, tmp_path):
         return wsi_engine.run(slides, tmp_path / out, model=model, client=client, **options)
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda distance: run("both", merge_distance_um=distance), (100, 100, 30)))
+        list(pool.map(lambda distance: run("both", merge_distance_um=distance), (None, None, 90)))
     alone = run("alone")
     assert run("both").slides == alone.slides
     assert faults.contents(tmp_path / "both") == faults.contents(alone.folder)

@@ -95,7 +95,7 @@ def test_later_runs_keep_earlier_slides_and_never_mix_settings(run, slides, tmp_
     run(slides / "p1")
     (tmp_path / "out/measured/p1/notes.txt").write_text("mine")
     assert [case.status for case in run(slides / "p2").cases] == ["complete", "complete"]
-    mixed = run(slides / "p1/small.scn", merge_distance_um=50).cases[0]
+    mixed = run(slides / "p1/small.scn", merge_distance_um=80).cases[0]
     assert (mixed.status, mixed.tumor_percent) == ("incomplete", None)
     assert (tmp_path / "out/measured/p1/notes.txt").read_text() == "mine"
 
@@ -182,6 +182,6 @@ def test_an_edited_geojson_is_never_overwritten(run, slides):
     path = results.folder / results.slides[0].geojson
     run(slides / "p2", merge_distance_um=20)
     path.write_text("corrected")
-    run(slides / "p2", merge_distance_um=50)
+    run(slides / "p2", merge_distance_um=80)
     assert [kept.read_text() for kept in path.parent.glob("*.edited-*.geojson")] == ["corrected"]
     assert check_for_qupath(path)

@@ -30,7 +30,7 @@ def test_corrected_outlines_give_the_figures_and_outlive_a_new_run(run, tissue, 
     before = run()
     correct(tmp_path, Tissue=box(0, 0, 1000, 700), Tumour=box(500, 100, 900, 500), Ignore=box(800, 0, 1000, 700))
     assert main(["report", str(before.folder), "--corrections", str(tmp_path)]) == 0
-    results = run(merge_distance_um=50)
+    results = run(merge_distance_um=80)
     row = rows(results.folder / "slides.csv")[0]
     assert (row["reviewed"], float(row["tumor_percent"])) == ("true", pytest.approx(100 * 300 * 400 / (800 * 700)))
     assert float(row["excluded_mm2"]) == pytest.approx(200 * 700 * 0.25e-6, rel=0.02)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import wsi_engine
+from wsi_engine.engine.launch import warm_up
 from wsi_engine.errors import WsiEngineError
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     command = options.pop("command")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers have the cores
+    if "workers" in options and not options.get("scheduler") and (command is not _report or _changes_rule(options)):
+        warm_up()
     log = logging.getLogger("wsi_engine")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
@@ -31,6 +34,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("wsi-engine: interrupted.", file=sys.stderr)
         return 130
+
+
+def _changes_rule(options: dict[str, Any]) -> bool:
+    return any(options[name] is not None for name in ("cancer_threshold", "merge_distance_um", "smallest_focus_mm2"))
 
 
 def _run(**options: Any) -> int:
@@ -182,7 +189,7 @@ def _add_cluster_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_report_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cancer-threshold", type=float, metavar="P", help="epithelium is cancer above this (0.5)")
-    parser.add_argument("--merge-distance-um", type=float, metavar="UM", help="closer glands are one focus (100)")
+    parser.add_argument("--merge-distance-um", type=float, metavar="UM", help="closer glands are one focus (50)")
     parser.add_argument("--smallest-focus-mm2", type=float, metavar="MM2", help="smaller foci are not tumor (0.01)")
     parser.add_argument("--shrinkage", type=float, metavar="FACTOR", help="multiplies the tumor volume (1)")
     parser.add_argument("--scratch", type=Path, metavar="DIR", help="holds the drafts of results that go to S3")

@@ -62,7 +62,7 @@ def run(
         folder.set_grouping(grouping)
     wanted = [slide for slide in slides if not places[slide].is_excluded]
     for slide in set(slides).difference(wanted, earlier):
-        folder.publish(SlideRecord(case=slide.case, slide=slide.name, source=str(slide.path), status="excluded"))
+        folder.publish_record(SlideRecord(case=slide.case, slide=slide.name, source=str(slide.path), status="excluded"))
     orders = _still_open(folder, [_order(slide, options, models) for slide in wanted])
     folder.announce([order.record for order in orders])
     sources = {str(slide.path) for slide in slides}

@@ -66,7 +66,7 @@ class RunProgress:
 
     def advance(self, slide: SlideFile, share: float) -> None:
         with self.lock:
-            self.done[slide] += share * self.tiles[slide]
+            self.done[slide] = share * self.tiles[slide]
             self._show()
 
     def finish(self, slide: SlideFile, record: SlideRecord) -> None:

@@ -73,7 +73,7 @@ def test_tissue_and_tumor_are_right_within_one_percent(measure):
         small_benign.buffer(-25),
         disk(2000, 2200, 120),
     ]
-    results = measure([*shapes, *((lumen, 0) for lumen in lumens), (tear, 0)], 3500, 2700)
+    results = measure([*shapes, *((lumen, 0) for lumen in lumens), (tear, 0)], 3500, 2700, merge_distance_um=100)
 
     tissue = section - tear
     glands = shapely.union_all([*near, cyst, far]) - tear

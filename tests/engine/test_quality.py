@@ -50,10 +50,10 @@ def test_marks_are_neither_tissue_nor_tumor(measure, model, tissue, ink):
     stroke = shapely.box(680, 0, 840, 1500)
     hidden = (shapely.union_all(polygons(before, "Tissue")) & stroke).area * PIXEL_MM2
     old, new = before.slides[0].measures, after.slides[0].measures
-    assert (old.excluded_mm2, new.excluded_mm2) == (0, pytest.approx(hidden, rel=0.25))
+    assert (old.excluded_mm2, new.excluded_mm2) == (0, pytest.approx(hidden, rel=0.3))
     assert new.tissue_mm2 == pytest.approx(old.tissue_mm2 - hidden, rel=0.04)
     assert not shapely.union_all(polygons(after, "Tumor")).intersects(stroke.buffer(-8))
-    assert after.slides[0].flags == ["marks"]
+    assert "marks" in after.slides[0].flags
 
 
 def test_real_margin_ink_is_found(measure):

@@ -16,7 +16,7 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.pipeline import report
 from wsi_engine.slides.scn_writer import Scan, paved_scan, write_scn
 
-RULE = {"cancer_threshold": 0.8, "merge_distance_um": 40}
+RULE = {"cancer_threshold": 0.8, "merge_distance_um": 120}
 
 
 @pytest.fixture

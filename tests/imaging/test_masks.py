@@ -62,3 +62,16 @@ def test_mirroring_repeats_for_an_image_smaller_than_the_margin():
     assert np.array_equal(
         read_mirrored(lambda box: image[box.slices], extent, extent.grow(7)), np.pad(image, 7, "symmetric")
     )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_runs_combine_as_their_masks_do(seed):
+    random = np.random.default_rng(seed)
+    shape = random.integers(1, 30), random.choice([1, 63, 64, 65, 128])
+    first, second = random.random((2, *shape)) < random.choice([0, 0.3, 0.9, 1], (2, 1, 1))
+    one, two = (runs.find_runs(mask, -7, -3) for mask in (first, second))
+    assert np.array_equal(runs.to_mask(one, Box.of_shape(shape).shift(-7, -3)), first)
+    assert np.array_equal(runs.unite([one, two]), runs.find_runs(first | second, -7, -3))
+    assert np.array_equal(runs.subtract(one, two), runs.find_runs(first & ~second, -7, -3))
+    assert np.array_equal(runs.intersect(one, two), runs.find_runs(first & second, -7, -3))
+    assert np.array_equal(runs.enlarge(one, 3), runs.find_runs(first.repeat(3, 0).repeat(3, 1), -21, -9))

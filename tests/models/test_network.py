@@ -8,10 +8,11 @@ from PIL import Image
 import wsi_engine
 from tests.engine.test_tiling import untiled
 from tests.support import rgba, shared, stored
+from wsi_engine.imaging import pixels
 from wsi_engine.imaging.stains import REFERENCE_STAIN
 from wsi_engine.models.file import BUNDLED, load_model
 from wsi_engine.models.inference import DescribedImage
-from wsi_engine.models.network import CELL, GRID, NetworkModel
+from wsi_engine.models.network import CELL, GRID, NetworkModel, network_input
 from wsi_engine.slides.scn_writer import Scan, write_scn
 from wsi_engine.training.recipe import read_recipe
 
@@ -90,3 +91,10 @@ def test_full_training_from_a_recipe(client, pairs, tissue, section, tmp_path):
     trained = wsi_engine.train(tmp_path, tmp_path / "full.wsimodel", recipe=tmp_path / "recipe.toml", client=client)
     labels = wsi_engine.segment(tissue, 0.5, trained.model)
     assert min((labels[section.labels == 1] == 1).mean(), (labels[section.labels > 1] > 1).mean()) > 0.7
+
+
+def test_the_networks_input_is_the_halved_image_that_training_sees():
+    rgba = np.random.default_rng(0).integers(256, size=(24, 36, 4), dtype=np.uint8)
+    halved = np.asarray(pixels.as_image(rgba).reduce(2))
+    expected = halved.reshape(4, 3, 6, 3, 4).swapaxes(1, 2).reshape(4, 6, 36)
+    assert np.array_equal(network_input(pixels.as_words(rgba)), expected)

@@ -82,7 +82,7 @@ def test_the_report_stands_alone_and_names_stay_text(page, results):
     expect(page.locator(".headline")).to_have_text(f"{results.cases[0].tumor_percent:.1f}% tumor")
     expect(page.locator("figcaption").first).to_contain_text(NAME)
     assert page.evaluate("[...document.images].map(image => image.src.slice(0, 10) + image.naturalWidth)") == [
-        "data:image640",
+        "data:image576",
         "data:image448",
         "data:image448",
     ]

@@ -113,6 +113,10 @@ def test_regrouping_stored_results_gives_the_figures_of_a_fresh_run(client, mode
     assert not (tmp_path / "out" / pooled.report).exists()
     first, second = fresh.cases
     assert (first.tumor_volume_mm3, second.tumor_volume_mm3) == (pytest.approx(3 * first.tumor_mm2 / 2), None)
+    assert main(["report", str(tmp_path / "out"), "--shrinkage", "1.5"]) == 0
+    assert float(rows(tmp_path / "out/cases.csv")[0]["tumor_volume_mm3"]) == pytest.approx(
+        1.5 * first.tumor_volume_mm3, abs=1e-5
+    )
     assert (fresh.folder / first.report).parent.name == "reports"
     assert "<b>" not in (fresh.folder / "index.html").read_text("utf-8")
     assert (

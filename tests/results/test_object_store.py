@@ -28,7 +28,7 @@ def bucket(tmp_path, monkeypatch):
     for name, value in (settings | {"EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
     command = ["rclone", "serve", "s3", "--addr", endpoint, "--auth-key", "key,secret", tmp_path / "served"]
-    with subprocess.Popen(command, **faults.QUIET) as server:
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
         while server.poll() is None and socket.socket().connect_ex(address):
             time.sleep(0.05)
         yield tmp_path / "served/lab"

@@ -6,10 +6,11 @@ import pickle
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
@@ -17,10 +18,12 @@ from distributed import Client, Future, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from wsi_engine.engine.draft import build
+from wsi_engine.engine.launch import START_METHOD, WORKER_ENVIRONMENT, warm_up
 from wsi_engine.errors import InputError
 
 WORKER_BYTES = 3 * 2**29  # a block of the network needs about 1.2 GB
 CONNECT_SECONDS = 10
+POLL_SECONDS = 0.3
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +32,8 @@ LOCAL_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.large-graph-warning-threshold": "1 GB",
-    # Reusing freed arrays is much cheaper than having the kernel clear new pages for each.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
-    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,
+    "distributed.worker.multiprocessing-method": START_METHOD,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in WORKER_ENVIRONMENT.items()},
 }
 
 
@@ -49,6 +50,7 @@ def connect(
         if scheduler:
             client = stack.enter_context(_join(scheduler))
         elif client is None:
+            warm_up()
             stack.enter_context(dask.config.set(LOCAL_SETTINGS))
             stack.enter_context(_main_module_hidden())
             cluster = LocalCluster(
@@ -108,6 +110,15 @@ def _worker_fault(client_build: str, paths: Sequence[Path], work: Path) -> str:
         if not os.access(path, os.R_OK):
             return f"does not see {work if path.parent == work else path}. Mount it there under the same path"
     return "" if os.access(work, os.W_OK) else f"cannot write to {work}. Allow it to"
+
+
+def outcome(future: Future, meanwhile: Callable[[], None]) -> Any:
+    """A future's result. `meanwhile` is called during the wait, and ends it by raising."""
+    while not future.done():
+        meanwhile()
+        with suppress(TimeoutError):
+            return future.result(timeout=POLL_SECONDS)
+    return future.result()
 
 
 def share(client: Client, value: object) -> Future:

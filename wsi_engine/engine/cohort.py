@@ -15,8 +15,8 @@ from distributed import Client, KilledWorker
 from distributed.comm import CommClosedError
 
 from wsi_engine import files
-from wsi_engine.engine.cluster import share
-from wsi_engine.engine.draft import Draft
+from wsi_engine.engine.cluster import outcome, share
+from wsi_engine.engine.draft import Draft, discard_drafts
 from wsi_engine.engine.graph import RunSettings, SharedModels, SlideGraph, reopen_store
 from wsi_engine.engine.survey import SURVEY_PRIORITY, Survey, survey_slide
 from wsi_engine.errors import InputError, SlideError, WsiEngineError
@@ -51,7 +51,7 @@ class CohortRunner:
 
     def __init__(self, client: Client, folder: ResultsFolder, bar: RunProgress, models: Models | None) -> None:
         self.client, self.folder, self.bar, self.models = client, folder, bar, models
-        self.stopping, self.ranks = threading.Event(), itertools.count()
+        self.stopping, self.ranks = threading.Event(), itertools.count(step=2)
         self.crashed: list[Order] = []
         self.shared: SharedModels | None = None
 
@@ -68,8 +68,6 @@ class CohortRunner:
             raise WsiEngineError(
                 f"The results cannot be written ({error}). Check {self.folder.work} and its free space. {RESUME}"
             ) from error
-        finally:
-            self.stopping.set()
 
     def _stream(self, orders: Sequence[Order]) -> None:
         """Slides overlap, so that one slide's serial steps leave no worker idle. Workers may join and leave."""
@@ -83,8 +81,11 @@ class CohortRunner:
                 done, running = wait(running, timeout=2, return_when=FIRST_COMPLETED)
                 for future in done:
                     future.result()
+        except BaseException:
+            self.stopping.set()
+            raise
         finally:
-            pool.shutdown(wait=False)
+            pool.shutdown()
 
     def _share_models(self) -> None:
         """Once, and again if a crash took them along."""
@@ -97,7 +98,7 @@ class CohortRunner:
     def _run_one(self, order: Order, is_alone: bool = False) -> None:
         slide, lock = order.record.file, self.folder.lock(order.record.file)
         while not lock.is_locked:  # another run has this slide
-            self._advance(order, 0)
+            self._go_on()
             with suppress(filelock.Timeout):
                 lock.acquire(timeout=1)
         try:
@@ -105,7 +106,7 @@ class CohortRunner:
             if not record or record.request != order.record.request:
                 record = self._replace(order, record, is_alone)
             if record:
-                self.folder.discard_drafts(slide)
+                discard_drafts(self.folder.drafts(slide))
                 self.bar.finish(slide, record)
         finally:
             lock.release()
@@ -128,16 +129,15 @@ class CohortRunner:
                 raise  # it is no fault of this slide, whose draft and earlier result must stay
             if earlier:
                 raise WsiEngineError(f"{_explain(error, record.file.path)} Its earlier result stays.") from error
-            return self.folder.publish(record.model_copy(update={"message": _explain(error, record.file.path)}))
-        draft.close()
-        return self.folder.publish(record, draft.path)
+            return self.folder.publish_record(record.model_copy(update={"message": _explain(error, record.file.path)}))
+        return self.folder.publish(record, draft.path, draft.close)
 
     def _classify(self, order: Order, draft: Draft) -> SlideRecord:
         record, settings = order.record.model_copy(), order.settings
         if not (self.models and self.shared):
             raise InputError(f"The stored maps of {record.source} are gone or have changed. Run that slide again.")
         layout = self.shared.layout
-        survey = survey_slide(self.client, record.file.path, layout.mpp, settings.mpp, draft)
+        survey = survey_slide(self.client, record.file.path, layout.mpp, settings.mpp, draft, self._go_on)
         slide = survey.slide
         geometry = Geometry(
             slide.frame, slide.extent, slide.regions, slide.scanned, layout.lattice_step, settings.tile, settings.batch
@@ -156,14 +156,13 @@ class CohortRunner:
         assert earlier.measures
         draft.once("fetch", files.fetch, self.folder.path / earlier.zarr, draft.path / DRAFT_STORE)
         key = "reopen_store", uuid.uuid4().hex
-        job, calculi = self.client.submit(
-            draft.call, reopen_store, draft.path, key=key, priority=SURVEY_PRIORITY
-        ).result()
+        reopened = self.client.submit(draft.call, reopen_store, draft.path, key=key, priority=SURVEY_PRIORITY)
+        job, calculi = outcome(reopened, self._go_on)
         graph = SlideGraph(draft, order.settings, job.store.geometry, job.tissue)
         graph.relabel(job, calculi, SlideVersion.if_still(earlier.file.path, earlier.fingerprint))
         before, after = earlier.measures, self._compute(order, graph)
         if not all(map(math.isclose, _beyond_the_rule(before), _beyond_the_rule(after))):
-            self.folder.discard_drafts(earlier.file)
+            draft.close()
             raise InputError(f"{self.folder.path / earlier.zarr} is damaged. Delete it, and run that slide again.")
         measures = after.model_copy(update=before.model_dump(include={"excluded_mm2", "blurred_mm2", "fat_mm2"}))
         asked = order.record.model_dump(include={"settings", "settings_used", "export_lumina"})
@@ -174,10 +173,12 @@ class CohortRunner:
         return graph.compute(self.client, -next(self.ranks), lambda share: self._advance(order, share))
 
     def _advance(self, order: Order, share: float) -> None:
+        self._go_on()
+        self.bar.advance(order.record.file, share)
+
+    def _go_on(self) -> None:
         if self.stopping.is_set():
             raise _Stopped
-        if share:
-            self.bar.advance(order.record.file, share)
 
 
 def _beyond_the_rule(measures: Measures) -> tuple[float, ...]:

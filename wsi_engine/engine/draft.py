@@ -46,7 +46,7 @@ class Draft(NamedTuple):
         stem = f"{request}-{build()}"
         for mark in folder.glob(f"{stem}-*/{BEGUN}"):
             return cls(mark.parent, build())
-        shutil.rmtree(folder, ignore_errors=True)
+        discard_drafts(folder)
         path = folder / f"{stem}-{uuid.uuid4().hex[:8]}"
         path.mkdir(parents=True)
         (path / BEGUN).touch()
@@ -54,7 +54,7 @@ class Draft(NamedTuple):
 
     def close(self) -> None:
         """From now on no run continues it, and no task begins in it."""
-        (self.path / BEGUN).unlink()
+        (self.path / BEGUN).unlink(missing_ok=True)
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         """Workers that join during a run missed its first check, and get this one."""
@@ -74,6 +74,13 @@ class Draft(NamedTuple):
         with replacing(path) as draft, draft.open("wb") as file:
             pickle.dump(result, file, protocol=5)
         return result
+
+
+def discard_drafts(folder: Path) -> None:
+    """Their marks go first, so that no run continues a half-removed one."""
+    for mark in folder.glob(f"*/{BEGUN}"):
+        mark.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 class _DataUnpickler(pickle.Unpickler):

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import zarr
 from dask.task_spec import DataNode, List, Task, TaskRef
-from distributed import Client, Future, as_completed
+from distributed import Client, Future
 from pydantic import Field
 
 from wsi_engine.engine import calculi, objects, summary, tiles
+from wsi_engine.engine.cluster import outcome
 from wsi_engine.engine.draft import Draft
 from wsi_engine.engine.survey import Survey, tissue_bounds
 from wsi_engine.imaging import lumina, runs
@@ -81,8 +82,7 @@ class SlideGraph:
     @property
     def tile_count(self) -> int:
         """How many tiles hold tissue."""
-        tile = self.geometry.tile
-        return int(runs.coarsen(self.tissue, tile // OUTLINE_SHRINK, self.geometry.extent.cells(tile)).sum())
+        return runs.area(runs.coarsen(self.tissue, self.geometry.tile // OUTLINE_SHRINK))
 
     def classify(self, survey: Survey, models: SharedModels) -> None:
         surveyed, layout, step = self._data(survey), models.layout, models.layout.lattice_step
@@ -113,14 +113,15 @@ class SlideGraph:
         self._finish(slide, batches, {}, List(shared))
 
     def compute(self, client: Client, priority: int, advance: Callable[[float], None]) -> Measures:
-        """Run the graph, and tell `advance` of each share of the work that is done."""
-        futures = client.get(self.tasks, [*self.shares, self.last.key], sync=False, priority=priority)
+        """Run the graph, and keep telling `advance` the share of the work that is done."""
+        priorities = {key: priority - (key in self.deferred) for key in self.tasks}
+        futures = client.get(self.tasks, [*self.shares, self.last.key], sync=False, priority=priorities.get)
         try:
-            for future in as_completed(futures, loop=client.loop):
-                if future.status != "finished":
-                    future.result()
-                advance(self.shares.get(future.key, 0))
-            return Measures.model_validate_json(futures[-1].result())
+            parts = futures[:-1]
+            measures = outcome(
+                futures[-1], lambda: advance(sum(self.shares[part.key] for part in parts if part.done()))
+            )
+            return Measures.model_validate_json(measures)
         finally:
             for future in futures:  # unlike cancelling, this leaves the shared model alone
                 future.release()
@@ -178,15 +179,21 @@ class SlideGraph:
     def _finish(
         self, slide: SlideVersion | None, batches: dict[Box, TaskRef], masks: dict[Box, TaskRef], found: List
     ) -> None:
-        rule, kinds, outlined = self.settings.rule, self.settings.object_classes, []
+        rule = self.settings.rule
+        classes: dict[ObjectClass, TaskRef] = {}
         reach = rule.reach(objects.outline_mpp(self.geometry.frame.coarser(OUTLINE_SHRINK)))
-        for block in self._outline_blocks(self.tissue):
-            needed = _touching(batches, block.grow(reach).times(OUTLINE_SHRINK), self.geometry.batch)
-            needed += _touching(masks, block.grow(reach), OUTLINE_BLOCK)
-            outlined.append(self._add(objects.outline_block, rule, kinds, block, *needed))
         completed = self._add(summary.complete_store, found, *batches.values())
+        for is_detection in (False, True):
+            kinds, outlined = [kind for kind in self.settings.object_classes if kind.is_detection == is_detection], []
+            for block in self._outline_blocks(self.tissue):
+                needed = _touching(batches, block.grow(reach).times(OUTLINE_SHRINK), self.geometry.batch)
+                needed += _touching(masks, block.grow(reach), OUTLINE_BLOCK)
+                outlined.append(
+                    self._add(objects.outline_block, rule, kinds, block, *([completed] if is_detection else needed))
+                )
+            classes |= {kind: self._add(objects.stitch_class, rule, kind, List(*outlined), completed) for kind in kinds}
+        self.deferred = {task.key for task in outlined}  # the glands occupy other workers while one stitches tumor
         shifts = self._add(summary.threshold_shifts, rule, completed)
-        classes = {kind: self._add(objects.stitch_class, rule, kind, List(*outlined), completed) for kind in kinds}
         geojson = self.draft.path / f"{DRAFT_OBJECTS}.geojson"
         written = self._add(summary.write_geojson, geojson, List(*classes.values()), found)
         parts = classes[TISSUE], classes[TUMOR], List(*batches.values()), found, shifts

@@ -51,9 +51,10 @@ def outline_block(
 ) -> dict[ObjectClass, BlockObjects]:
     frame = outline_frame(job)
     traced = outlines.traced_box(block)
-    haloed = block.grow(rule.reach(outline_mpp(frame)))
-    labels, tissue = job.store.outline_labels(haloed), runs.to_mask(job.tissue, haloed)
-    masks = {TISSUE: tissue, TUMOR: rule.mask(labels, tissue, outline_mpp(frame))}
+    haloed = block.grow(rule.reach(outline_mpp(frame))) if TUMOR in kinds else traced
+    labels, masks = job.store.outline_labels(haloed), {TISSUE: runs.to_mask(job.tissue, haloed)}
+    if TUMOR in kinds:
+        masks[TUMOR] = rule.mask(labels, masks[TISSUE], outline_mpp(frame))
     if LUMEN in kinds:
         masks[LUMEN] = read_padded(job.store.lumina.levels[0], haloed).view(bool)
     found = {}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Client, Future
 
+from wsi_engine.engine.cluster import outcome
 from wsi_engine.engine.draft import Draft
 from wsi_engine.errors import SlideError
 from wsi_engine.imaging import lumina, quality, runs, tissue
@@ -67,19 +68,24 @@ class BlockOverview(NamedTuple):
 
 
 def survey_slide(
-    client: Client, path: Path, model_mpp: float, fallback_mpp: float | None, draft: Draft | None = None
+    client: Client,
+    path: Path,
+    model_mpp: float,
+    fallback_mpp: float | None,
+    draft: Draft | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Survey:
     def submit(step: int, function: Callable[..., Any], *arguments: object) -> Future:
         task = partial(draft.once, f"{function.__name__}-{step}", function) if draft else function
         key = function.__name__, uuid.uuid4().hex
         return client.submit(task, *arguments, key=key, priority=SURVEY_PRIORITY)
 
-    slide: Opened = submit(0, open_slide, path, model_mpp, fallback_mpp).result()
+    slide: Opened = outcome(submit(0, open_slide, path, model_mpp, fallback_mpp), meanwhile)
     coarse_regions = [region.cells(OUTLINE_SHRINK) for region in slide.regions]
     blocks = list(slide.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK))
     scanned = [block for block in blocks if any(map(block.overlaps, coarse_regions))]
     overviews = [submit(index, overview_block, block, slide) for index, block in enumerate(scanned)]
-    return Survey(slide, *submit(0, join_overviews, slide, overviews).result())
+    return Survey(slide, *outcome(submit(0, join_overviews, slide, overviews), meanwhile))
 
 
 def open_slide(path: Path, model_mpp: float, fallback_mpp: float | None) -> Opened:
@@ -164,7 +170,7 @@ def _marks_on(section: np.ndarray, marks: np.ndarray, extent: Box, mpp: float) -
     cell = 16
     radius = WIDEST_MARK_UM / 2 / mpp / cell
     cells = extent.cells(cell).grow(math.ceil(2 * radius))
-    near = dilate_disk(close_disk(runs.coarsen(section, cell, cells), radius), 1)
+    near = dilate_disk(close_disk(runs.to_mask(runs.coarsen(section, cell), cells), radius), 1)
     return runs.intersect(marks, runs.enlarge(runs.find_runs(near, cells.left, cells.top), cell))
 
 

@@ -49,7 +49,7 @@ def describe_block(job: Job, survey: Survey, model: Model, index: int, box: Box)
 
 def read_tissue(view: View, survey: Survey, index: int, box: Box) -> np.ndarray:
     """A box of a region, with all that is not tissue made white, so that skipping it changes nothing."""
-    rgba = np.require(view.read_region(index, box), requirements="O")  # a picture in memory must stay as it is
+    rgba = view.read_region(index, box)
     placed = box.shift(view.regions[index].left, view.regions[index].top)
     glass = runs.invert(survey.tissue, placed.cells(OUTLINE_SHRINK))
     runs.fill(pixels.as_words(rgba), glass, pixels.GLASS, placed.left, placed.top, OUTLINE_SHRINK)

@@ -15,8 +15,11 @@ def local_entropy(rgb: np.ndarray) -> np.ndarray:
     """
     products = np.ones((rgb.shape[0] - 2, rgb.shape[1] - 2), np.float32)
     for channel in range(3):
-        _multiply_counts(rgb[..., channel] >> (8 - LEVEL_BITS), products)
-    return np.rint((np.log2(9) - np.log2(products) / 27) * STEPS_PER_BIT).astype(np.uint8)
+        _multiply_counts(np.ascontiguousarray(rgb[..., channel]) >> (8 - LEVEL_BITS), products)
+    steps = np.log2(products, out=products)
+    steps *= np.float32(-STEPS_PER_BIT / 27)
+    steps += np.float32(np.log2(9) * STEPS_PER_BIT + 0.5)
+    return steps.astype(np.uint8)
 
 
 @kernel

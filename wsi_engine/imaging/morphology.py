@@ -7,15 +7,16 @@ from wsi_engine.imaging.jit import kernel
 
 def close_disk(mask: np.ndarray, radius: float) -> np.ndarray:
     """Close a boolean mask. The result is exact at two radii or more from the border."""
-    return _unpack(~_dilate(~_dilate(_pack(mask), float(radius)), float(radius)), mask.shape[1])
+    return _unpack(~_dilate(~_dilate(pack(mask), float(radius)), float(radius)), mask.shape[1])
 
 
 def dilate_disk(mask: np.ndarray, radius: float) -> np.ndarray:
-    return _unpack(_dilate(_pack(mask), float(radius)), mask.shape[1])
+    return _unpack(_dilate(pack(mask), float(radius)), mask.shape[1])
 
 
-def _pack(mask: np.ndarray) -> np.ndarray:
-    packed = np.zeros((len(mask), (mask.shape[1] + 63) // 64 * 8), np.uint8)
+def pack(mask: np.ndarray, spare: int = 0) -> np.ndarray:
+    """Rows of 64-bit words, with room for `spare` more pixels."""
+    packed = np.zeros((len(mask), (mask.shape[1] + spare + 63) // 64 * 8), np.uint8)
     packed[:, : (mask.shape[1] + 7) // 8] = np.packbits(mask, axis=1, bitorder="little")
     return packed.view("<u8")
 

@@ -31,7 +31,7 @@ def mark_runs(rgba: np.ndarray) -> np.ndarray:
     marks = runs.drop_small(runs.find_runs(close_disk(_foreign_colors(rgba), 1.5)), SMALLEST_MARK)
     if not len(marks):
         return marks
-    return runs.find_runs(dilate_disk(close_disk(runs.to_mask(marks, Box.of_shape(rgba.shape)), 6), 2))
+    return runs.find_runs(dilate_disk(close_disk(runs.to_mask(marks, Box.of_shape(rgba.shape)), 6), 3))
 
 
 @kernel

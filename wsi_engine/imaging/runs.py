@@ -6,30 +6,33 @@ Runs take memory in proportion to a mask's outline, so one array can hold a whol
 from collections.abc import Sequence
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.jit import kernel
+from wsi_engine.imaging.morphology import pack
 
 
 def find_runs(mask: np.ndarray, left: int = 0, top: int = 0) -> np.ndarray:
     """The runs of a boolean mask whose corner lies at (left, top)."""
-    height, width = mask.shape
-    edges = np.empty((height, width + 1), bool)
-    edges[:, 0], edges[:, -1] = mask[:, 0], mask[:, -1]
-    np.not_equal(mask[:, 1:], mask[:, :-1], out=edges[:, 1:-1])
-    return _pair_edges(np.flatnonzero(edges), width + 1, left, top)
+    words = pack(mask, spare=1)
+    before = words << np.uint64(1)
+    before[:, 1:] |= words[:, :-1] >> np.uint64(63)
+    edges = words ^ before
+    return _pair_edges(edges, int(np.bitwise_count(edges).sum()) // 2, left, top)
 
 
 @kernel
-def _pair_edges(edges: np.ndarray, row_length: int, left: int, top: int) -> np.ndarray:
-    runs = np.empty((len(edges) // 2, 3), np.int32)
-    row = 0
-    for index in range(len(runs)):
-        while edges[2 * index] >= (row + 1) * row_length:
-            row += 1
-        runs[index, 0] = row + top
-        runs[index, 1] = edges[2 * index] - row * row_length + left
-        runs[index, 2] = edges[2 * index + 1] - row * row_length + left
+def _pair_edges(edges: np.ndarray, count: int, left: int, top: int) -> np.ndarray:
+    runs, found = np.empty((count, 3), np.int32), 0
+    for y in range(len(edges)):
+        for index in range(edges.shape[1]):
+            word = edges[y, index]
+            while word:
+                runs[found >> 1, 0] = y + top
+                runs[found >> 1, 1 + (found & 1)] = left + 64 * index + np.int64(trailing_zeros(word))  # type: ignore[call-arg]
+                word &= word - np.uint64(1)
+                found += 1
     return runs
 
 
@@ -168,9 +171,9 @@ def contains(runs: np.ndarray, points: np.ndarray) -> np.ndarray:
     return (row == y) & (start <= x) & (x < stop)
 
 
-def coarsen(runs: np.ndarray, size: int, cells: Box) -> np.ndarray:
-    """Which of these square cells the mask touches."""
-    return to_mask((runs + np.array([0, 0, size - 1], np.int32)) // size, cells)
+def coarsen(runs: np.ndarray, size: int) -> np.ndarray:
+    """The square cells that the mask touches."""
+    return unite([(runs + np.array([0, 0, size - 1], np.int32)) // size])
 
 
 @kernel

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.jit import kernel
 from wsi_engine.imaging.pixels import as_words, magenta
 
@@ -100,10 +101,13 @@ def _table_entry(color: int, gain: np.ndarray, offset: np.ndarray) -> int:
 
 
 @kernel
-def _look_up(words: np.ndarray, table: np.ndarray, gain: np.ndarray, offset: np.ndarray, planes: np.ndarray) -> None:
-    entries = np.empty(words.shape[1], np.uint32)
+def _look_up(
+    words: np.ndarray, left: int, table: np.ndarray, gain: np.ndarray, offset: np.ndarray, planes: np.ndarray
+) -> None:
+    """Fill the last so many of the three planes."""
+    entries = np.empty(planes.shape[2], np.uint32)
     for y in range(words.shape[0]):
-        row = words[y]
+        row = words[y, left:]
         for x in range(len(entries)):
             entries[x] = table[np.uint32(row[x] & 0xFFFFFF)]
         if entries.min() == 0:
@@ -113,8 +117,8 @@ def _look_up(words: np.ndarray, table: np.ndarray, gain: np.ndarray, offset: np.
                     if table[color] == 0:
                         table[color] = _table_entry(color, gain, offset)
                     entries[x] = table[color]
-        for plane in range(3):
-            line = planes[plane, y]
+        for plane in range(3 - len(planes), 3):
+            line = planes[plane - 3, y]
             for x in range(len(entries)):
                 line[x] = entries[x] >> np.uint32(8 * plane)
 
@@ -127,11 +131,20 @@ def _color_table(source: Stain, target: Stain) -> np.ndarray:
 
 def separate_stains(rgba: np.ndarray, source: Stain, target: Stain) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Normalize colors, and return hematoxylin and eosin as transmitted light (bytes) and the bright mask."""
+    hematoxylin, eosin, bright = _planes(rgba, Box.of_shape(rgba.shape), source, target, 3)
+    return hematoxylin, eosin, bright.view(bool)
+
+
+def bright_mask(rgba: np.ndarray, box: Box, source: Stain) -> np.ndarray:
+    return _planes(rgba, box, source, REFERENCE_STAIN, 1)[0].view(bool)
+
+
+def _planes(rgba: np.ndarray, box: Box, source: Stain, target: Stain, count: int) -> np.ndarray:
     gain = np.divide(target.sd, source.sd)
     offset = target.mean - gain * source.mean
-    planes = np.empty((3, *rgba.shape[:2]), np.uint8)
-    _look_up(np.ascontiguousarray(as_words(rgba)), _color_table(source, target), gain, offset, planes)
-    return planes[0], planes[1], planes[2].view(bool)
+    planes, rows = np.empty((count, *box.shape), np.uint8), np.ascontiguousarray(as_words(rgba)[box.slices[0]])
+    _look_up(rows, box.left, _color_table(source, target), gain, offset, planes)
+    return planes
 
 
 def measure_stain(colors: np.ndarray) -> Stain:

@@ -6,13 +6,13 @@ import numpy as np
 
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.jit import kernel
 from wsi_engine.imaging.morphology import close_disk
-from wsi_engine.imaging.pixels import magenta
+from wsi_engine.imaging.pixels import as_words, magenta
 
 FAINTEST_STAIN, CLEAR_STAIN = 5, 20  # gray levels of magenta above the glass
 STRONGEST_TINT = 9  # a flat area more magenta than this is pale tissue, not tinted glass
 CLOSING_RADIUS = 3
-REACH = 2 + 2 * CLOSING_RADIUS
 LARGEST_CYST_MM2 = 20.0
 SMALLEST_FRAGMENT_MM2 = 0.002
 
@@ -40,18 +40,34 @@ def measure_glass(squares: np.ndarray) -> Glass:
 
 
 def stained_mask(rgba: np.ndarray, glass: Glass) -> np.ndarray:
-    """Where H&E is. The result is exact at REACH pixels or more from the border.
+    """Where H&E is. The result is exact at 8 pixels or more from the border.
 
     JPEG smears color past an edge. So a pixel needs half the stain of the strongest near it, and a
     faint one must also be darker than the glass.
     """
-    stain = magenta(rgba) - np.int16(glass.tint)
-    is_stained = (stain >= CLEAR_STAIN) | ((stain >= FAINTEST_STAIN) & (_brightness(rgba) < glass.brightness - 4))
-    strongest = stain.copy()
-    for view in (strongest, strongest.T):
-        for _ in range(2):
-            view[1:-1] = np.maximum(np.maximum(view[:-2], view[2:]), view[1:-1])
-    return close_disk(is_stained & (2 * stain >= strongest), CLOSING_RADIUS)
+    return close_disk(_stained(np.ascontiguousarray(as_words(rgba)).view(np.int32), *glass), CLOSING_RADIUS)
+
+
+@kernel
+def _stained(words: np.ndarray, tint: int, brightness: int) -> np.ndarray:
+    height, width = words.shape
+    stain, is_stained = np.full((height + 4, width + 4), -255, np.int16), np.empty(words.shape, np.bool_)
+    for y in range(height):
+        row, stains, line = words[y], stain[y + 2, 2:], is_stained[y]
+        for x in range(width):
+            green = (row[x] >> 8) & 255
+            color = (((row[x] & 255) + ((row[x] >> 16) & 255)) >> 1) - green
+            stains[x] = color - tint
+            is_faint = (color - tint >= FAINTEST_STAIN) & (green + (color >> 1) < brightness - 4)
+            line[x] = (color - tint >= CLEAR_STAIN) | is_faint
+    tallest = np.empty(width + 4, np.int16)
+    for y in range(height):
+        for x in range(width + 4):
+            tallest[x] = max(stain[y, x], stain[y + 1, x], stain[y + 2, x], stain[y + 3, x], stain[y + 4, x])
+        stains, line = stain[y + 2, 2:], is_stained[y]
+        for x in range(width):
+            line[x] &= 2 * stains[x] >= max(tallest[x], tallest[x + 1], tallest[x + 2], tallest[x + 3], tallest[x + 4])
+    return is_stained
 
 
 def section_mask(stained: np.ndarray, unscanned: np.ndarray, extent: Box, pixel_mm2: float) -> np.ndarray:

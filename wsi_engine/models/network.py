@@ -12,11 +12,12 @@ from wsi_engine.imaging import background, pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.interpolation import Taps, gaussian_taps, interpolate, linear_taps
 from wsi_engine.imaging.jit import kernel
-from wsi_engine.imaging.stains import REFERENCE_STAIN, Stain, separate_stains
+from wsi_engine.imaging.stains import Stain, bright_mask
 from wsi_engine.models.base import Description, Descriptors, Grid, Layout, join_stages, sigmoid
 
 MPP = 0.5
 INPUT_SHRINK = 2  # the network reads 1 µm pixels
+STEM_STRIDE = 3
 CELL = 12  # pixels to a descriptor
 STRIDE = 48  # of the network's coarsest layer
 CONTEXT = 9 * STRIDE  # its whole receptive field
@@ -34,8 +35,28 @@ class NetworkSettings(BaseModel):
     seed: int = Field(default=0, ge=0, description="seed of all sampling")
 
 
-def network_input(rgba: np.ndarray) -> np.ndarray:
-    return np.asarray(pixels.as_image(rgba).reduce(INPUT_SHRINK))
+@kernel
+def network_input(words: np.ndarray) -> np.ndarray:
+    """RGBA at half the size, with each square of STEM_STRIDE pixels as the channels of one.
+
+    A convolution over three channels takes several times as long as the same one over these.
+    """
+    rows, columns = words.shape[0] // (2 * STEM_STRIDE), words.shape[1] // (2 * STEM_STRIDE)
+    packed, line = np.empty((rows, columns, STEM_STRIDE**2), np.uint32), np.empty(columns * STEM_STRIDE, np.uint32)
+    even, half = np.uint64(0x00FF00FF00FF00FF), np.uint64(32)
+    for y in range(rows * STEM_STRIDE):
+        upper, lower = words[2 * y].view(np.uint64), words[2 * y + 1].view(np.uint64)
+        for x in range(len(line)):
+            word = np.uint64(0)
+            for shift in (np.uint64(0), np.uint64(8)):  # two channels at a time
+                sums = ((upper[x] >> shift) & even) + ((lower[x] >> shift) & even)
+                word |= (((sums + (sums >> half) + np.uint64(0x00020002)) >> np.uint64(2)) & even) << shift
+            line[x] = word
+        target, first = packed[y // STEM_STRIDE], y % STEM_STRIDE * STEM_STRIDE
+        for column in range(columns):
+            for x in range(STEM_STRIDE):
+                target[column, first + x] = line[column * STEM_STRIDE + x]
+    return packed.view(np.uint8)
 
 
 class NetworkModel:
@@ -64,18 +85,17 @@ class NetworkModel:
         """The network sees the scan's own colors. Stain statistics serve only to find lumens, as in `texture`."""
         box = Box.of_shape(rgba.shape).grow(-CONTEXT)
         near = box.grow(background.REACH)
-        *_, bright = separate_stains(rgba[near.slices], stain, REFERENCE_STAIN)
+        bright = bright_mask(rgba, near, stain)
         foreground = ~background.background_mask(bright)[box.relative_to(near).slices]
         rows = foreground.view(np.uint8).reshape(-1, CELL, box.width).sum(axis=1, dtype=np.uint8)
         tissue = rows.reshape(len(rows), -1, CELL).sum(axis=2, dtype=np.uint8, keepdims=True)
-        return Description(
-            foreground, {GRID: self._infer(network_input(rgba))[box.cells(CELL).slices], TISSUE_GRID: tissue}
-        )
+        return Description(foreground, {GRID: self._infer(rgba)[box.cells(CELL).slices], TISSUE_GRID: tissue})
 
-    def _infer(self, rgbx: np.ndarray) -> np.ndarray:
-        shape = (*Box.of_shape(rgbx.shape).cells(CELL // INPUT_SHRINK).shape, DESCRIPTOR_LENGTH)
+    def _infer(self, rgba: np.ndarray) -> np.ndarray:
+        shape = (*Box.of_shape(rgba.shape).cells(CELL).shape, DESCRIPTOR_LENGTH)
+        packed = network_input(np.ascontiguousarray(pixels.as_words(rgba)))
         try:
-            (descriptors,) = _session(self.onnx).run(None, {"rgb": np.ascontiguousarray(rgbx[None, ..., :3])})
+            (descriptors,) = _session(self.onnx).run(None, {"pixels": packed[None]})
             return descriptors.reshape(shape)
         except Exception as error:  # ONNX Runtime's errors share no narrower class
             raise ModelError(f"The model's network does not run ({error}). Copy the model file again.") from error
@@ -89,9 +109,8 @@ class NetworkModel:
         box = Box(wide[1].start, wide[0].start, wide[1].stop, wide[0].stop)
         grid = np.ascontiguousarray(descriptors.grid(GRID, box))
         logits = apply_head(grid.reshape(-1, DESCRIPTOR_LENGTH), self.head).reshape(*box.shape, 2)
-        weight = (sigmoid(logits[..., :1]) + np.float32(1e-3)) * descriptors.grid(
-            TISSUE_GRID, box
-        )  # lumens have no say
+        tissue = descriptors.grid(TISSUE_GRID, box)
+        weight = (sigmoid(logits[..., :1]) + np.float32(1e-3)) * tissue  # lumens have no say
 
         def at_points(values: np.ndarray, taps: tuple[Taps, Taps]) -> np.ndarray:
             return interpolate(values, *taps, box.top, box.left)[..., 0]

@@ -3,8 +3,7 @@
 import hashlib
 import logging
 import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -78,16 +77,11 @@ class ResultsFolder:
     def drafts(self, slide: SlideFile) -> Path:
         return self.work / _short_hash(_stem(slide))
 
-    def publish(self, record: SlideRecord, draft: Path | None = None) -> SlideRecord:
-        """Replace a slide's record, and its files with those of the draft."""
-        stem = _stem(record.file)
-        record_path = self.path / f"{stem}{RECORD_SUFFIX}"
+    def publish_record(self, record: SlideRecord) -> SlideRecord:
+        """For a slide without new files. Its old ones stay known, so that an edited GeoJSON is still told apart."""
+        path = self.path / f"{_stem(record.file)}{RECORD_SUFFIX}"
         with self.lock():
-            if draft:
-                record = self._move_in(record, draft, stem)
-            elif record_path.exists():  # so that a later run can still tell its own GeoJSON from an edited one
-                record.geojson_fingerprints = _read(SlideRecord, record_path).geojson_fingerprints
-            _write(record_path, record)
+            _write(path, record.model_copy(update={"geojson_fingerprints": _fingerprints(path)}))
         return record
 
     def announce(self, records: Sequence[SlideRecord]) -> None:
@@ -97,27 +91,31 @@ class ResultsFolder:
                 if not (path := self.path / f"{_stem(record.file)}{RECORD_SUFFIX}").exists():
                     _write(path, _unfinished(record))
 
-    def _move_in(self, record: SlideRecord, draft: Path, stem: str) -> SlideRecord:
+    def publish(self, record: SlideRecord, draft: Path, close_draft: Callable[[], None]) -> SlideRecord:
+        """Replace a slide's files with the draft's. All that needs room is written first, while the draft is whole."""
+        stem = _stem(record.file)
         record_path = self.path / f"{stem}{RECORD_SUFFIX}"
         objects = {record.slide + path.name.removeprefix(DRAFT_OBJECTS): path for path in draft.glob("*.geojson")}
         written = {name: _content_hash(path) for name, path in objects.items()}
-        earlier = _read(SlideRecord, record_path).geojson_fingerprints if record_path.exists() else {}
-        _write(record_path, _unfinished(record).model_copy(update={"geojson_fingerprints": earlier}))
-        _set_aside_edits(record_path.parent, earlier, written)
         record = record.model_copy(
             update={"geojson": f"{stem}.geojson", "zarr": f"{stem}.zarr", "geojson_fingerprints": written}
         )
-        files.remove_store(self.path / record.zarr, draft / "replaced")
-        files.move(draft / DRAFT_STORE, self.path / record.zarr)
-        for name, path in objects.items():
-            files.move(path, record_path.parent / name)
-        for name in PICTURES:
-            target = self.path / record.beside(name)
-            files.move(draft / name, target) if (draft / name).exists() else files.remove(target)
+        _write(draft / RECORD_SUFFIX, record)
+        with self.lock():
+            earlier = _fingerprints(record_path)
+            _set_aside_edits(record_path.parent, earlier, written)
+            _write(record_path, _unfinished(record).model_copy(update={"geojson_fingerprints": earlier}))
+            if not files.is_remote(self.path):  # an upload leaves the draft whole
+                close_draft()
+            files.remove_store(self.path / record.zarr, draft / "replaced")
+            files.move(draft / DRAFT_STORE, self.path / record.zarr)
+            for name, path in objects.items():
+                files.move(path, record_path.parent / name)
+            for name in PICTURES:
+                target = self.path / record.beside(name)
+                files.move(draft / name, target) if (draft / name).exists() else files.remove(target)
+            files.move(draft / RECORD_SUFFIX, record_path)
         return record
-
-    def discard_drafts(self, slide: SlideFile) -> None:
-        shutil.rmtree(self.drafts(slide), ignore_errors=True)
 
     def finished(self, slide: SlideFile) -> SlideRecord | None:
         """A slide's record, if it was measured and its files are still here."""
@@ -182,6 +180,10 @@ def _stem(slide: SlideFile) -> str:
 
 def _short_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def _fingerprints(record_path: Path) -> dict[str, str]:
+    return _read(SlideRecord, record_path).geojson_fingerprints if record_path.exists() else {}
 
 
 def _content_hash(path: Path) -> str:

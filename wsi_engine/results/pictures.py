@@ -14,9 +14,9 @@ from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.slides.view import Frame
 
 MAP = "map"
-MAP_SIDE, CLOSE_UP_SIDE = 640, 448
+MAP_SIDE, CLOSE_UP_SIDE = 576, 448
 CLOSE_UP_SHRINKS = 1, 2, 4, 8  # the last shows 1.8 mm
-JPEG: dict = {"quality": 72, "optimize": True}
+JPEG: dict = {"quality": 60, "optimize": True}
 BAR_LENGTHS_MM = 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20
 BAR_HEIGHT = 40
 FLAW_COLORS = {Quality.MARK: (70, 70, 70), Quality.BLUR: (204, 121, 167), Quality.FAT: (190, 190, 190)}

@@ -21,7 +21,7 @@ class Plane(Protocol):
     def extent(self) -> Box: ...
 
     def read(self, box: Box) -> np.ndarray:
-        """RGBA of a box inside the extent."""
+        """RGBA of a box inside the extent, which the caller may change."""
 
 
 class ArrayPlane:
@@ -29,7 +29,7 @@ class ArrayPlane:
         self.rgba, self.extent = rgba, Box.of_shape(rgba.shape)
 
     def read(self, box: Box) -> np.ndarray:
-        return self.rgba[box.slices]
+        return self.rgba[box.slices].copy()
 
 
 class OpenSlidePlane:
@@ -69,7 +69,7 @@ class ResampledPlane:
     def read(self, box: Box) -> np.ndarray:
         if self.ratio == (1, 1):
             return self._read_source(box)
-        rgba = pixels.unscanned(box.shape)
+        rgba = np.empty((*box.shape, 4), np.uint8)
         cover = box if self.is_whole else box.align(self.GRID)
         rows = max(int(LARGEST_SOURCE_READ / (cover.width * math.prod(self.ratio))) // self.GRID, 1) * self.GRID
         for top in range(cover.top, cover.bottom, rows):

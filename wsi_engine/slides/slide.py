@@ -33,7 +33,7 @@ class Slide:
     """Only the pixel pyramid is read. Label, macro image and barcode are never touched."""
 
     def __init__(self, path: Path, *, direct: bool = True) -> None:
-        self.path, self.direct = path, direct
+        self.path, self.direct = Path(path), direct
         self.header_mpp: float | None = None
         with self.reading():
             self.vendor = openslide.OpenSlide.detect_format(path) or "picture"

@@ -66,6 +66,8 @@ class View:
 
     def read(self, box: Box) -> np.ndarray:
         """RGBA of any box on the frame."""
+        if len(self.regions) == 1 and box.clip(self.extent) == box:
+            return self.read_region(0, box)
         rgba = pixels.unscanned(box.shape)
         for index, region in enumerate(self.regions):
             if region.overlaps(box):

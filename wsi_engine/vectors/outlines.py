@@ -5,6 +5,7 @@ object therefore meet edge to edge, and their union is the outline that the whol
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import contourpy
 import numpy as np
@@ -27,7 +28,8 @@ def trace(mask: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
     if not len(rows):
         return NO_POLYGONS, NO_POLYGONS
     used = Box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1).grow(1).clip(Box.of_shape(mask.shape))
-    generator = contourpy.contour_generator(z=mask[used.slices], fill_type="ChunkCombinedOffsetOffset")
+    x, y = _grid(used.shape)
+    generator = contourpy.contour_generator(x, y, mask[used.slices], fill_type="ChunkCombinedOffsetOffset")
     points, rings, outer_rings = (np.asarray(chunks[0]) for chunks in generator.filled(0.5, 2))
     kept = needed_points(points, rings, used.width, used.height)
     corner = np.array([box.left + used.left, box.top + used.top]) + 0.5
@@ -37,6 +39,12 @@ def trace(mask: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
     edges = shapely.bounds(polygons)
     is_whole = (edges[:, :2] >= inner[:2]).all(axis=1) & (edges[:, 2:] <= inner[2:]).all(axis=1)
     return polygons[is_whole], polygons[~is_whole]
+
+
+@lru_cache(maxsize=1)
+def _grid(shape: tuple[int, int]) -> np.ndarray:
+    """Most blocks have one shape, and filling this takes as long as tracing."""
+    return np.indices(shape, float)[::-1]
 
 
 def stitch(pieces: Sequence[np.ndarray]) -> np.ndarray:

@@ -23,7 +23,7 @@ class TumorRule(BaseModel):
         default=CANCER_THRESHOLD, ge=0.05, le=0.95, description="epithelium is cancer above this probability"
     )
     merge_distance_um: float = Field(
-        default=100.0, ge=0, le=1000, description="cancer glands closer than this are one focus"
+        default=50.0, ge=0, le=1000, description="cancer glands closer than this are one focus"
     )
     smallest_focus_mm2: float = Field(default=0.01, ge=0, le=100, description="smaller foci are not tumor")
 

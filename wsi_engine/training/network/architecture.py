@@ -4,10 +4,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wsi_engine.models.network import DESCRIPTOR_LENGTH
+from wsi_engine.models.network import DESCRIPTOR_LENGTH, STEM_STRIDE
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_SD = (58.395, 57.12, 57.375)
+
+
+def normalize(rgb: Tensor) -> Tensor:
+    """From bytes of shape (batch, height, width, 3)."""
+    mean, sd = (torch.tensor(values * 24) for values in (IMAGENET_MEAN, IMAGENET_SD))  # broadcasting by 3 is slow
+    return ((rgb.float().reshape(-1, len(mean)) - mean) / sd).reshape(rgb.shape).permute(0, 3, 1, 2)
 
 
 class Residual(nn.Module):
@@ -46,7 +52,7 @@ class GlandNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(3, 64, 7, 3, 3, bias=False)
+        self.conv1 = nn.Conv2d(3, 64, 7, STEM_STRIDE, 3, bias=False)
         self.bn1 = nn.BatchNorm2d(64)
         self.layer1 = nn.Sequential(Residual(64, 64), Residual(64, 64))
         self.layer2 = nn.Sequential(Residual(64, 128), Residual(128, 128))
@@ -58,11 +64,8 @@ class GlandNetwork(nn.Module):
         self.fine = _mix(DESCRIPTOR_LENGTH, DESCRIPTOR_LENGTH, 1)
         self.head = nn.Conv2d(DESCRIPTOR_LENGTH, 2, 1)
 
-    def describe(self, rgb: Tensor) -> Tensor:
-        """From bytes of shape (batch, height, width, 3)."""
-        mean, sd = (torch.tensor(values * 24) for values in (IMAGENET_MEAN, IMAGENET_SD))
-        scaled = ((rgb.float().reshape(-1, len(mean)) - mean) / sd).reshape(rgb.shape)  # broadcasting by 3 is slow
-        stem = self.bn1(self.conv1(scaled.permute(0, 3, 1, 2))).relu_()
+    def describe(self, scaled: Tensor) -> Tensor:
+        stem = self.bn1(self.conv1(scaled)).relu_()
         fine = self.layer1(functional.max_pool2d(stem, 3, 2, 1))
         middle = self.layer2(fine)
         coarse = self.layer3(middle)
@@ -70,4 +73,4 @@ class GlandNetwork(nn.Module):
         return self.fine(_double(merged) + self.from_fine(fine))
 
     def forward(self, rgb: Tensor) -> Tensor:
-        return self.head(self.describe(rgb))
+        return self.head(self.describe(normalize(rgb)))

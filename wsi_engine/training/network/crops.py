@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageFilter
 
-from wsi_engine.imaging.pixels import magenta
+from wsi_engine.imaging.pixels import as_image, magenta
 from wsi_engine.imaging.stains import STAINS_FROM_DENSITY
 from wsi_engine.labels import Truth
-from wsi_engine.models.network import CELL, INPUT_SHRINK, network_input
+from wsi_engine.models.network import CELL, INPUT_SHRINK
 from wsi_engine.training.fields import Example
 
 SIDE = 192
@@ -35,7 +35,9 @@ class Picture(NamedTuple):
 
     @classmethod
     def of(cls, example: Example) -> "Picture":
-        rgb = np.ascontiguousarray(network_input(example.rgba[example.scored.slices])[..., :3])
+        rgb = np.ascontiguousarray(
+            np.asarray(as_image(example.rgba[example.scored.slices]).reduce(INPUT_SHRINK))[..., :3]
+        )
         truth = np.ascontiguousarray(example.truth[example.scored.slices][::INPUT_SHRINK, ::INPUT_SHRINK])
         colors = rgb[::4, ::4].reshape(-1, 3)
         stained = colors[magenta(colors) > 12]

@@ -1,0 +1,29 @@
+"""Starting local workers quickly. This file imports nothing heavy, so it can run before the client's imports."""
+
+import os
+import sys
+from multiprocessing import forkserver
+
+# Elsewhere, system libraries do not survive a fork.
+START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
+
+WORKER_ENVIRONMENT = {
+    # Reusing freed arrays is much cheaper than having the kernel clear new pages for each.
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_ARENA_MAX": "1",
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),  # a worker for each core
+}
+
+
+def warm_up() -> None:
+    """Have one process import what workers need, beside this one. Each worker is then a copy of it."""
+    if START_METHOD == "forkserver":
+        forkserver.set_forkserver_preload(["wsi_engine.engine.preload"])
+        own = os.environ.copy()
+        os.environ.update(WORKER_ENVIRONMENT)
+        try:
+            forkserver.ensure_running()
+        finally:
+            os.environ.clear()
+            os.environ.update(own)
