@@ -24,7 +24,7 @@ def field(tissue):
 @pytest.fixture
 def measure(client, model, tmp_path):
     return lambda name, **options: wsi_engine.run(
-        tmp_path / name, tmp_path / f"{name}-out", model=model, client=client, **options
+        tmp_path / name, tmp_path / f"{name}-out", model=model, client=client, merge_distance_um=100, **options
     ).slides[0]
 
 

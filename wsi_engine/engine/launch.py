@@ -20,10 +20,10 @@ def warm_up() -> None:
     """Have one process import what workers need, beside this one. Each worker is then a copy of it."""
     if START_METHOD == "forkserver":
         forkserver.set_forkserver_preload(["wsi_engine.engine.preload"])
-        own = os.environ.copy()
-        os.environ.update(WORKER_ENVIRONMENT)
+        added = {name: value for name, value in WORKER_ENVIRONMENT.items() if name not in os.environ}
+        os.environ.update(added)
         try:
             forkserver.ensure_running()
         finally:
-            os.environ.clear()
-            os.environ.update(own)
+            for name in added:
+                del os.environ[name]

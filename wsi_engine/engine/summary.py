@@ -51,11 +51,10 @@ def threshold_shifts(job: Job, rule: TumorRule, *_written: object) -> list[float
 
 
 def write_geojson(job: Job, path: Path, objects: Sequence[Objects], calculi: Sequence[list[Calculus]]) -> None:
-    write_features(
-        path, [*(each.features for each in objects), encode_calculi(list(chain(*calculi)), outline_frame(job))]
-    )
+    encoded = [*(each.features for each in objects), encode_calculi(list(chain(*calculi)), outline_frame(job))]
+    write_features(path, encoded)
     if len(job.store.geometry.scanned) > 1:
-        split_by_region(path, job.store.geometry.scanned)
+        split_by_region(path, encoded, job.store.geometry.scanned)
 
 
 def measure_slide(

@@ -16,6 +16,7 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.labels import COLORS, Label
 
 FORMAT_VERSION = 1
+SEPARATOR = b",\n"
 REGION_SLACK = 16  # pixels that an outline may reach into a neighboring region without belonging to it
 PREDICTED_LABEL = "Predicted label"  # a measurement, which outlives a change of class in QuPath
 
@@ -68,7 +69,7 @@ def _stable_id(kind: ObjectClass, shell: np.ndarray) -> uuid.UUID:
 
 
 def join_features(encoded: Iterable[bytes]) -> bytes:
-    return b",\n".join(filter(None, encoded))
+    return SEPARATOR.join(filter(None, encoded))
 
 
 def write_features(path: Path, encoded: Iterable[bytes]) -> None:
@@ -78,13 +79,14 @@ def write_features(path: Path, encoded: Iterable[bytes]) -> None:
         file.write(b"]}\n")
 
 
-def split_by_region(path: Path, regions: Sequence[Box]) -> None:
+def split_by_region(path: Path, encoded: Iterable[bytes], regions: Sequence[Box]) -> None:
     """Beside a file, write one for each scanned region, counted from that region's corner.
 
     QuPath's Bio-Formats reader opens each region as an image of its own.
     """
     parts: list[list[bytes]] = [[] for _ in regions]
-    for feature in orjson.loads(path.read_bytes())["features"]:
+    lines = (line for each in encoded for line in each.split(SEPARATOR))  # parsed one by one, to spare memory
+    for feature in (feature for line in lines for feature in orjson.loads(b"[%b]" % line)):
         rings = [np.array(ring) for ring in feature["geometry"]["coordinates"]]
         box = Box(*rings[0].min(axis=0), *rings[0].max(axis=0))
         for region, part in zip(regions, parts, strict=True):
