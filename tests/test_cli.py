@@ -30,7 +30,7 @@ def test_the_demo_finds_the_drawn_tumors(tmp_path, capsys):
             if case in name
         ]
         glands = [[gland for label, gland in section.glands if label == 3] for section in drawn]
-        tumor = sum(shapely.union_all(each).buffer(50).buffer(-50).area for each in glands)
+        tumor = sum(shapely.union_all(each).buffer(100).buffer(-100).area for each in glands)
         assert percent == pytest.approx(100 * tumor / sum(section.outline.area for section in drawn), abs=2)
     assert len(found) == 2
     assert main(["inspect", str(tmp_path / "demo/results")]) == 0

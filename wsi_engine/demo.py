@@ -1,6 +1,7 @@
 """The whole workflow on generated slides."""
 
 from pathlib import Path
+from typing import Any
 
 import shapely
 from shapely.affinity import translate
@@ -16,6 +17,7 @@ from wsi_engine.training.train import train
 from wsi_engine.vectors.geojson import ObjectClass, encode_features, write_features
 
 WIDTH, HEIGHT = 2600, 2000
+RULE: dict[str, Any] = {"merge_distance_um": 100}  # generated glands stand farther apart than real ones
 TRAINING_SLIDE = "training/generated.scn"
 TUMOR_RADII = {  # one for each scanned region
     TRAINING_SLIDE: [520],
@@ -35,7 +37,7 @@ def demo(folder: Path, workers: int | None = None) -> Results:
     model = folder / "generated.wsimodel"
     with connect(workers=workers) as client:
         train(folder / "training", model, model="texture", client=client, fill_stroma=True)
-        return run(folder / "slides", folder / "results", model=model, client=client, progress=True)
+        return run(folder / "slides", folder / "results", model=model, client=client, progress=True, **RULE)
 
 
 def _write_slide(path: Path, sections: list[Section], seed: int) -> None:
