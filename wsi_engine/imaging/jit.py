@@ -1,9 +1,12 @@
 """How kernels are compiled."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-import numba
+import numba  # before any part of it: two of a worker's threads that start from different parts can deadlock
+from numba.cpython.unsafe import numbers
+
+trailing_zeros: Any = numbers.trailing_zeros
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

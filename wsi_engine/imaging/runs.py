@@ -6,10 +6,9 @@ Runs take memory in proportion to a mask's outline, so one array can hold a whol
 from collections.abc import Sequence
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.imaging.jit import kernel
+from wsi_engine.imaging.jit import kernel, trailing_zeros
 from wsi_engine.imaging.morphology import pack
 
 
@@ -30,7 +29,7 @@ def _pair_edges(edges: np.ndarray, count: int, left: int, top: int) -> np.ndarra
             word = edges[y, index]
             while word:
                 runs[found >> 1, 0] = y + top
-                runs[found >> 1, 1 + (found & 1)] = left + 64 * index + np.int64(trailing_zeros(word))  # type: ignore[call-arg]
+                runs[found >> 1, 1 + (found & 1)] = left + 64 * index + np.int64(trailing_zeros(word))
                 word &= word - np.uint64(1)
                 found += 1
     return runs
