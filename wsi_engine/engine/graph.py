@@ -210,7 +210,7 @@ def _create_job(draft: Path, geometry: Geometry, survey: Survey, descriptors: Pa
 
 
 def reopen_store(draft: Path) -> tuple[tiles.Job, list[Calculus]]:
-    store = SlideStore.open(draft / DRAFT_STORE, "r+")
+    store = SlideStore.open(draft / DRAFT_STORE)
     return tiles.Job(store, store.tissue_runs()), store.read_calculi()
 
 

@@ -10,7 +10,7 @@ import shapely
 from wsi_engine.engine.tiles import Job
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.results.pyramids import LEVEL_FACTOR, read_padded
+from wsi_engine.results.pyramids import LEVEL_FACTOR
 from wsi_engine.results.store import OUTLINE_SHRINK
 from wsi_engine.slides.view import Frame
 from wsi_engine.vectors import outlines
@@ -56,7 +56,7 @@ def outline_block(
     if TUMOR in kinds:
         masks[TUMOR] = rule.mask(labels, masks[TISSUE], outline_mpp(frame))
     if LUMEN in kinds:
-        masks[LUMEN] = read_padded(job.store.lumina.levels[0], haloed).view(bool)
+        masks[LUMEN] = job.store.lumina.levels[0].read(haloed).view(bool)
     found = {}
     for kind in kinds:
         mask = labels == np.uint8(kind.label) if kind.label else masks[kind]

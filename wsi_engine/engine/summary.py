@@ -38,7 +38,7 @@ def complete_store(job: Job, calculi: Sequence[list[Calculus]], *_written: objec
 def threshold_shifts(job: Job, rule: TumorRule, *_written: object) -> list[float]:
     """The mm² of tumor gained at each end of the threshold's range, estimated on the coarse maps."""
     labels, tissue = job.store.coarse_maps()
-    _, benign, cancer = job.store.sample("probabilities", Box.of_shape(labels.shape), COARSE_SHRINK)
+    _, benign, cancer = job.store.sample("probabilities", Box.of_shape(labels.shape), COARSE_SHRINK).transpose(2, 0, 1)
     frame = job.store.geometry.frame.coarser(COARSE_SHRINK)
     is_gland, margin = (labels == Label.BENIGN) | (labels == Label.CANCER), rule.reach(outline_mpp(frame))
     benign, cancer, areas = benign[is_gland], cancer[is_gland], []
@@ -101,8 +101,8 @@ def _certainties(job: Job, tumors: np.ndarray) -> list[float | None]:
     """For each focus, the mean probability that its cancer glands are not benign."""
     if not len(tumors):
         return []
-    labels = np.asarray(job.store.labels.levels[2][...])
-    _, benign, cancer = job.store.sample("probabilities", Box.of_shape(labels.shape), COARSE_SHRINK)
+    labels = job.store.labels.levels[2].read()
+    _, benign, cancer = job.store.sample("probabilities", Box.of_shape(labels.shape), COARSE_SHRINK).transpose(2, 0, 1)
     pixel, certainties = job.store.geometry.frame.coarser(COARSE_SHRINK).downsample, []
     for tumor in tumors:
         box = Box(*map(int, np.divide(tumor.bounds, pixel * 2))).grow(1).clip(Box.of_shape(labels.shape))

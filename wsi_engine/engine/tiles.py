@@ -15,7 +15,6 @@ from wsi_engine.labels import TISSUE_CLASSES, Label
 from wsi_engine.models.base import Layout, Model
 from wsi_engine.models.calculi import Calculus
 from wsi_engine.models.inference import describe_box, paint, points_around, score_points
-from wsi_engine.results.pyramids import read_padded
 from wsi_engine.results.store import OUTLINE_SHRINK, SlideStore, StoredDescriptors
 from wsi_engine.slides.view import View
 
@@ -72,7 +71,7 @@ def classify_batch(
             paste(probabilities, lattice, score_points(model, stored, points), points.shift(x, y))
     probabilities *= near_tissue[..., None]
     inner = batch.cells(step)
-    job.store.probabilities.write_block(inner, probabilities[inner.relative_to(lattice).slices].transpose(2, 0, 1))
+    job.store.probabilities.write_block(inner, probabilities[inner.relative_to(lattice).slices])
 
     def foreground(index: int, box: Box) -> np.ndarray:
         return job.descriptors[index].foreground(box.relative_to(geometry.regions[index]))
@@ -83,10 +82,10 @@ def classify_batch(
 def relabel_batch(job: Job, threshold: float, batch: Box, calculi: Sequence[Calculus]) -> list[int]:
     """What `classify_batch` would give at another threshold, from the stored probabilities."""
     lattice = batch.cells(job.store.geometry.lattice_step).grow(LATTICE_REACH)
-    probabilities = read_padded(job.store.probabilities.levels[0], lattice).transpose(1, 2, 0)
+    probabilities = job.store.probabilities.levels[0].read(lattice)
 
     def foreground(_: int, box: Box) -> np.ndarray:
-        return np.asarray(job.store.labels.levels[0][box.slices]) > 0
+        return job.store.labels.levels[0].read(box) > 0
 
     return _write_labels(job, threshold, batch, probabilities, foreground, calculi)
 

@@ -50,7 +50,7 @@ class SlideTiles:
         if layer == "quality":
             return FLAW_COLORS[self._store.sample("quality", box, 2**level)]
         if layer == "probability":
-            return PROBABILITY_COLORS[self._store.sample("probabilities", box, 2**level)[-1]]
+            return PROBABILITY_COLORS[self._store.sample("probabilities", box, 2**level)[..., -1]]
         if self._version is None:
             raise SlideError(f"{self.record.source} is gone or has changed.")
         with self._version.view(self._store.geometry.frame.coarser(2**level)) as view:

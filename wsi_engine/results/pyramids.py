@@ -1,52 +1,23 @@
 """OME-Zarr 0.4 pyramids that many tasks write at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
-from numcodecs import Blosc
 
 from wsi_engine.imaging.boxes import Box, ceil_div
+from wsi_engine.results.chunks import ChunkedImage, create_array
 
 LEVEL_FACTOR = 4
 BLOCK_LEVELS = 3  # a block's task writes at most these; there are always at least as many
 SMALLEST_SIDE = 512
-WRITE_ALL: Any = {"write_empty_chunks": True}  # zarr's own check for them takes longer than compressing
-COMPACT = Blosc("zstd", 1, Blosc.BITSHUFFLE, blocksize=2**21)
-
-
-def create_array(
-    path: Path, shape: Sequence[int], chunks: Sequence[int], dtype: str = "uint8", compressor: Blosc = COMPACT
-) -> zarr.Array:
-    """A Zarr v2 array, the last version that QuPath reads. One that a stopped run left is kept."""
-    array = zarr.open_array(
-        path,
-        mode="a",
-        shape=tuple(shape),
-        chunks=tuple(chunks),
-        dtype=dtype,
-        fill_value=0,
-        compressor=compressor,
-        zarr_format=2,
-        dimension_separator="/",
-    )
-    return array.with_config(WRITE_ALL)
-
-
-def read_padded(array: zarr.Array, box: Box) -> np.ndarray:
-    """Read a box of all planes, with zeros where it reaches past the array."""
-    values = np.zeros((*array.shape[:-2], *box.shape), array.dtype)
-    inside = box.clip(Box.of_shape(array.shape[-2:]))
-    if not inside.is_empty:
-        values[..., *inside.relative_to(box).slices] = array[..., *inside.slices]
-    return values
 
 
 def shrink(image: np.ndarray) -> np.ndarray:
     """The next level, by nearest neighbor: it invents no label, and keeps areas unbiased."""
-    for axis in (-2, -1):
+    for axis in (0, 1):
         size = image.shape[axis]
         centers = np.arange(ceil_div(size, LEVEL_FACTOR)) * LEVEL_FACTOR + LEVEL_FACTOR // 2
         image = image.take(np.minimum(centers, size - 1), axis=axis)
@@ -54,7 +25,7 @@ def shrink(image: np.ndarray) -> np.ndarray:
 
 
 class Pyramid(NamedTuple):
-    levels: list[zarr.Array]
+    levels: list[ChunkedImage]
     block_levels: int
 
     @classmethod
@@ -77,12 +48,13 @@ class Pyramid(NamedTuple):
         lead = [len(channels)] * has_channels
         group = zarr.open_group(path, mode="a", zarr_format=2)
         block_levels = _block_levels(block)
-        levels: list[zarr.Array] = []
+        levels: list[ChunkedImage] = []
         datasets = []
         while len(levels) < BLOCK_LEVELS or max(levels[-1].shape) > SMALLEST_SIDE:
             level, factor = len(levels), LEVEL_FACTOR ** len(levels)
             chunk = (tile or block) if level == 0 else block // factor if level < block_levels else SMALLEST_SIDE
-            levels.append(create_array(path / str(level), [*lead, *extent.cells(factor).shape], [*lead, chunk, chunk]))
+            array = create_array(path / str(level), [*lead, *extent.cells(factor).shape], [*lead, chunk, chunk])
+            levels.append(ChunkedImage.of(path / str(level), array, channels_first=True))
             drift = (factor - 1) / (LEVEL_FACTOR - 1) * (LEVEL_FACTOR // 2)  # of the pixels that `shrink` takes
             scale = [1.0] * has_channels + [side * factor for side in mpp[::-1]]
             shift = [0.0] * has_channels + [first_center[axis] + drift * mpp[axis] for axis in (1, 0)]
@@ -101,43 +73,36 @@ class Pyramid(NamedTuple):
         return cls(levels, block_levels)
 
     @classmethod
-    def open(cls, path: Path, block: int, mode: Literal["r", "r+"]) -> "Pyramid":
-        group = zarr.open_group(str(path), mode=mode, zarr_format=2)
+    def open(cls, path: Path, block: int) -> "Pyramid":
+        group = zarr.open_group(str(path), mode="r", zarr_format=2)
         multiscales: Any = group.attrs["multiscales"]
-        levels: list[Any] = [group[dataset["path"]] for dataset in multiscales[0]["datasets"]]
-        return cls([level.with_config(WRITE_ALL) for level in levels], _block_levels(block))
+        names = [dataset["path"] for dataset in multiscales[0]["datasets"]]
+        return cls(
+            [ChunkedImage.of(path / name, group[name], channels_first=True) for name in names], _block_levels(block)
+        )
 
     def sample(self, rows: np.ndarray, columns: np.ndarray, spacing: float) -> np.ndarray:
         """The values at pixels of level 0 that lie `spacing` apart, from the coarsest level that is fine enough."""
         level = max(sum(LEVEL_FACTOR**level <= spacing for level in range(len(self.levels))) - 1, 0)
         ys, xs = (places.astype(int) // LEVEL_FACTOR**level for places in (rows, columns))
-        values = read_padded(self.levels[level], Box(int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1))
-        return values.take(ys - ys[0], axis=-2).take(xs - xs[0], axis=-1)
+        values = self.levels[level].read(Box(int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1))
+        return values.take(ys - ys[0], axis=0).take(xs - xs[0], axis=1)
 
     def write_block(self, block: Box, image: np.ndarray) -> None:
         """Write one block of the grid, given whole even where it reaches past the pyramid."""
         for level, array in enumerate(self.levels[: self.block_levels]):
             if level:
                 block, image = block.cells(LEVEL_FACTOR), shrink(image)
-            _write_unless_empty(array, block, image)
+            array.write(block, image)
 
     def write_coarse_levels(self) -> None:
         """Fill the levels that are smaller than a block, once every block is written."""
         if self.block_levels < len(self.levels):
-            image = np.asarray(self.levels[self.block_levels - 1][...])
+            image = self.levels[self.block_levels - 1].read()
             for array in self.levels[self.block_levels :]:
                 image = shrink(image)
-                _write_unless_empty(array, Box.of_shape(image.shape[-2:]), image)
+                array.write(array.extent, image)
 
 
 def _block_levels(block: int) -> int:
     return sum(block % LEVEL_FACTOR**level == 0 for level in range(BLOCK_LEVELS))
-
-
-def _write_unless_empty(array: zarr.Array, box: Box, image: np.ndarray) -> None:
-    """Glass is not stored: a chunk that is missing reads as zeros."""
-    inside = box.clip(Box.of_shape(array.shape[-2:]))
-    chunks = [chunk.clip(inside) for chunk in inside.blocks(array.chunks[-1])]
-    filled = [chunk for chunk in chunks if image[..., *chunk.relative_to(box).slices].any()]
-    for part in [inside] if chunks and filled == chunks else filled:
-        array[..., *part.slices] = image[..., *part.relative_to(box).slices]

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
-from numcodecs import Blosc
 from pydantic import TypeAdapter
 
 from wsi_engine.imaging import runs
@@ -15,7 +14,8 @@ from wsi_engine.imaging.quality import Quality
 from wsi_engine.labels import COLORS, TISSUE_CLASSES, Label
 from wsi_engine.models.base import Description, Layout
 from wsi_engine.models.calculi import Calculus
-from wsi_engine.results.pyramids import LEVEL_FACTOR, Pyramid, create_array, read_padded
+from wsi_engine.results.chunks import QUICK, ChunkedImage, create_array
+from wsi_engine.results.pyramids import LEVEL_FACTOR, Pyramid
 from wsi_engine.slides.view import Frame
 
 FORMAT_VERSION = 1
@@ -23,7 +23,6 @@ OUTLINE_SHRINK = LEVEL_FACTOR  # the tissue mask and all outlines lie on level 1
 OUTLINE_BLOCK = 2048
 DESCRIPTORS = "descriptors"
 MASKS = {"tissue": 1, "lumina": 1, "quality": max(Quality).value}  # with their largest values
-QUICK = Blosc("lz4", 5, Blosc.SHUFFLE)
 
 
 class StoredDescriptors(NamedTuple):
@@ -31,8 +30,8 @@ class StoredDescriptors(NamedTuple):
 
     image: Box
     layout: Layout
-    foreground_bits: zarr.Array
-    grids: dict[str, zarr.Array]
+    foreground_bits: ChunkedImage
+    grids: dict[str, ChunkedImage]
 
     @classmethod
     def create(cls, path: Path, region: Box, layout: Layout) -> "StoredDescriptors":
@@ -46,20 +45,24 @@ class StoredDescriptors(NamedTuple):
         grids = {}
         for name, (cell, values, dtype) in layout.grids.items():
             shape, chunks = (*extent.cells(cell).shape, values), (chunk // cell, chunk // cell, values)
-            grids[name] = create_array(path / name, shape, chunks, dtype, QUICK)
-        return cls(image, layout, bits, grids)
+            grids[name] = ChunkedImage.of(path / name, create_array(path / name, shape, chunks, dtype, QUICK))
+        return cls(image, layout, ChunkedImage.of(path / "foreground", bits), grids)
 
     def write(self, box: Box, description: Description) -> None:
-        self.foreground_bits[box.top : box.bottom, box.cells(8).slices[1]] = np.packbits(description.foreground, axis=1)
+        self.foreground_bits.write(_bytes_of(box), np.packbits(description.foreground, axis=1))
         for name, values in description.grids.items():
-            self.grids[name][box.cells(self.layout.grids[name].cell).slices] = values
+            self.grids[name].write(box.cells(self.layout.grids[name].cell), values)
 
     def foreground(self, box: Box) -> np.ndarray:
-        bits = np.asarray(self.foreground_bits[box.top : box.bottom, box.cells(8).slices[1]])
+        bits = self.foreground_bits.read(_bytes_of(box))
         return np.unpackbits(bits, axis=1).view(bool)[:, box.left % 8 :][:, : box.width]
 
     def grid(self, name: str, cells: Box) -> np.ndarray:
-        return np.asarray(self.grids[name][cells.slices])
+        return self.grids[name].read(cells)
+
+
+def _bytes_of(box: Box) -> Box:
+    return box.cells(8)._replace(top=box.top, bottom=box.bottom)
 
 
 class Geometry(NamedTuple):
@@ -131,12 +134,12 @@ class SlideStore(NamedTuple):
         return cls(path, geometry, labels, probabilities, *masks)
 
     @classmethod
-    def open(cls, path: Path, mode: Literal["r", "r+"] = "r") -> "SlideStore":
+    def open(cls, path: Path) -> "SlideStore":
         own: Any = zarr.open_group(str(path), mode="r", zarr_format=2).attrs["wsi_engine"]
         geometry = TypeAdapter(Geometry).validate_python([own[name] for name in Geometry._fields])
         blocks = {"": geometry.batch, "probabilities": geometry.batch // geometry.lattice_step}
         blocks |= dict.fromkeys(MASKS, OUTLINE_BLOCK)
-        return cls(path, geometry, *(Pyramid.open(path / name, block, mode) for name, block in blocks.items()))
+        return cls(path, geometry, *(Pyramid.open(path / name, block) for name, block in blocks.items()))
 
     def write_calculi(self, calculi: Sequence[Calculus]) -> None:
         """Their shapes and scores, which the labels alone do not give back."""
@@ -154,14 +157,14 @@ class SlideStore(NamedTuple):
     def tissue_runs(self) -> np.ndarray:
         blocks = self.geometry.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK)
         mask = self.tissue.levels[0]
-        return runs.unite([runs.find_runs(read_padded(mask, block).view(bool), *block[:2]) for block in blocks])
+        return runs.unite([runs.find_runs(mask.read(block).view(bool), *block[:2]) for block in blocks])
 
     def outline_labels(self, box: Box) -> np.ndarray:
-        return read_padded(self.labels.levels[1], box)
+        return self.labels.levels[1].read(box)
 
     def coarse_maps(self) -> tuple[np.ndarray, np.ndarray]:
         """The whole slide's labels and tissue, one level coarser than the outlines."""
-        return np.asarray(self.labels.levels[2][...]), np.asarray(self.tissue.levels[1][...])
+        return self.labels.levels[2].read(), self.tissue.levels[1].read()
 
     def sample(self, name: str, box: Box, shrink: int) -> np.ndarray:
         """A box of a pyramid, on a grid `shrink` times coarser than the labels."""

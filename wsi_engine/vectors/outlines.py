@@ -5,13 +5,13 @@ object therefore meet edge to edge, and their union is the outline that the whol
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 
-import contourpy
 import numpy as np
 import shapely
 
+from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.jit import kernel
 from wsi_engine.vectors.simplify import needed_points
 
 NO_POLYGONS = np.empty(0, object)
@@ -24,16 +24,17 @@ def traced_box(block: Box) -> Box:
 
 def trace(mask: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
     """The simplified polygons of a mask that covers `box`: those that are whole, and pieces that touch its edge."""
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    if not len(rows):
+    found = runs.find_runs(mask)
+    if not len(found):
         return NO_POLYGONS, NO_POLYGONS
-    used = Box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1).grow(1).clip(Box.of_shape(mask.shape))
-    x, y = _grid(used.shape)
-    generator = contourpy.contour_generator(x, y, mask[used.slices], fill_type="ChunkCombinedOffsetOffset")
-    points, rings, outer_rings = (np.asarray(chunks[0]) for chunks in generator.filled(0.5, 2))
-    kept = needed_points(points, rings, used.width, used.height)
-    corner = np.array([box.left + used.left, box.top + used.top]) + 0.5
-    offsets = np.append(0, np.cumsum(kept))[rings], np.asarray(outer_rings, np.int64)
+    component, padded = runs.components(found, False), np.pad(mask, 1).view(np.uint8)
+    order = np.argsort(component, kind="stable")  # each polygon's shell, and then its holes
+    room = 3 * len(found) + int(np.count_nonzero(padded[1:] != padded[:-1]))
+    points, rings, ring_runs = _follow_edges(padded, found[order], room)
+    outer_rings = np.flatnonzero(np.diff(component[order][ring_runs], prepend=-1, append=-1))
+    kept = needed_points(points, rings, box.width, box.height)
+    corner = np.array([box.left, box.top]) + 0.5
+    offsets = np.append(0, np.cumsum(kept))[rings], outer_rings
     polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points[kept] + corner, offsets)
     inner = box.grow(-1)
     edges = shapely.bounds(polygons)
@@ -41,10 +42,42 @@ def trace(mask: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
     return polygons[is_whole], polygons[~is_whole]
 
 
-@lru_cache(maxsize=1)
-def _grid(shape: tuple[int, int]) -> np.ndarray:
-    """Most blocks have one shape, and filling this takes as long as tracing."""
-    return np.indices(shape, float)[::-1]
+@kernel
+def _follow_edges(padded: np.ndarray, found: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Walk round each ring, from the left end of its first run. Pixels that meet only at a corner stay apart.
+
+    Returns the points, where each ring starts among them, and each ring's first run.
+    """
+    outward_x, outward_y = (-1, 0, 1, 0), (0, 1, 0, -1)  # of a pixel's sides, in the order of the walk
+    passed_left = 2  # added to a pixel whose left side is on a ring
+    right, bottom = padded.shape[1] - 3, padded.shape[0] - 3
+    points, count, rings = np.empty((room, 2)), 0, 0
+    starts, ring_runs = np.zeros(len(found) + 1, np.int64), np.empty(len(found), np.int64)
+    for index in range(len(found)):
+        first_x, first_y = np.int64(found[index, 1]) + 1, np.int64(found[index, 0]) + 1
+        if padded[first_y, first_x] & passed_left:
+            continue
+        x, y, side = first_x, first_y, 0
+        while True:
+            across, down = outward_x[side], outward_y[side]
+            point_x, point_y = min(max(x - 1 + across / 2, 0), right), min(max(y - 1 + down / 2, 0), bottom)
+            if count == starts[rings] or point_x != points[count - 1, 0] or point_y != points[count - 1, 1]:
+                points[count, 0], points[count, 1] = point_x, point_y
+                count += 1
+            if side == 0:
+                if padded[y, x] & passed_left:
+                    break
+                padded[y, x] |= passed_left
+            ahead_x, ahead_y = x + outward_x[(side + 1) & 3], y + outward_y[(side + 1) & 3]
+            if not padded[ahead_y, ahead_x]:
+                side = (side + 1) & 3
+            elif padded[ahead_y + down, ahead_x + across]:
+                x, y, side = ahead_x + across, ahead_y + down, (side + 3) & 3
+            else:
+                x, y = ahead_x, ahead_y
+        ring_runs[rings], starts[rings + 1] = index, count
+        rings += 1
+    return points[:count], starts[: rings + 1], ring_runs[:rings]
 
 
 def stitch(pieces: Sequence[np.ndarray]) -> np.ndarray:
