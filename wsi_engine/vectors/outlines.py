@@ -48,31 +48,29 @@ def _follow_edges(padded: np.ndarray, found: np.ndarray, room: int) -> tuple[np.
 
     Returns the points, where each ring starts among them, and each ring's first run.
     """
-    outward_x, outward_y = (-1, 0, 1, 0), (0, 1, 0, -1)  # of a pixel's sides, in the order of the walk
     passed_left = 2  # added to a pixel whose left side is on a ring
-    right, bottom = padded.shape[1] - 3, padded.shape[0] - 3
+    right, bottom = 2 * (padded.shape[1] - 3), 2 * (padded.shape[0] - 3)  # in half pixels
     points, count, rings = np.empty((room, 2)), 0, 0
     starts, ring_runs = np.zeros(len(found) + 1, np.int64), np.empty(len(found), np.int64)
     for index in range(len(found)):
-        first_x, first_y = np.int64(found[index, 1]) + 1, np.int64(found[index, 0]) + 1
+        first_x, first_y = int(found[index, 1]) + 1, int(found[index, 0]) + 1
         if padded[first_y, first_x] & passed_left:
             continue
-        x, y, side = first_x, first_y, 0
+        x, y, across, down = first_x, first_y, -1, 0  # a pixel, and the way out through its side
         while True:
-            across, down = outward_x[side], outward_y[side]
-            point_x, point_y = min(max(x - 1 + across / 2, 0), right), min(max(y - 1 + down / 2, 0), bottom)
+            point_x, point_y = 0.5 * min(max(2 * x - 2 + across, 0), right), 0.5 * min(max(2 * y - 2 + down, 0), bottom)
             if count == starts[rings] or point_x != points[count - 1, 0] or point_y != points[count - 1, 1]:
                 points[count, 0], points[count, 1] = point_x, point_y
                 count += 1
-            if side == 0:
+            if across < 0:
                 if padded[y, x] & passed_left:
                     break
                 padded[y, x] |= passed_left
-            ahead_x, ahead_y = x + outward_x[(side + 1) & 3], y + outward_y[(side + 1) & 3]
+            ahead_x, ahead_y = x + down, y - across
             if not padded[ahead_y, ahead_x]:
-                side = (side + 1) & 3
+                across, down = down, -across
             elif padded[ahead_y + down, ahead_x + across]:
-                x, y, side = ahead_x + across, ahead_y + down, (side + 3) & 3
+                x, y, across, down = ahead_x + across, ahead_y + down, -down, across
             else:
                 x, y = ahead_x, ahead_y
         ring_runs[rings], starts[rings + 1] = index, count
