@@ -45,3 +45,11 @@ def test_the_qupath_check_can_fail(tmp_path):
     write_features(tmp_path / "a.geojson", [encode_features(np.array([bow_tie]), CANCER_GLAND, 0.25)])
     with pytest.raises(AssertionError, match="Self-intersection"):
         check_for_qupath(tmp_path / "a.geojson")
+
+
+@pytest.mark.parametrize("gap", [2, 0.2, -0.2])
+def test_a_polygon_with_many_holes_is_valid_after_rounding(gap):
+    holes = [shapely.box(10 * index + gap, 2, 10 * index + 10, 8).exterior for index in range(1, 300, 1 + (gap < 0))]
+    holes += [shapely.box(10 * index, 10.1, 10 * index + 0.2, 10.3).exterior for index in range(1, 100 * (gap < 0))]
+    finished = outlines.finish(np.array([shapely.Polygon(shapely.box(0, 0, 3100, 20).exterior, holes)]), (1, 1))
+    assert shapely.is_valid(finished).tolist() == [True]

@@ -1,13 +1,16 @@
 """The pass over a slide's labels: outline blocks, and stitch the pieces."""
 
 import math
+import uuid
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 
 from wsi_engine.engine.tiles import Job
+from wsi_engine.files import replacing
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.results.pyramids import LEVEL_FACTOR
@@ -20,7 +23,6 @@ from wsi_engine.vectors.geojson import (
     TUMOR,
     ObjectClass,
     encode_features,
-    join_features,
 )
 from wsi_engine.vectors.tumor import TumorRule
 
@@ -28,7 +30,7 @@ SMALLEST_GLAND_UM2 = 100.0  # two nuclei; smaller glands and holes stay in the l
 
 
 class Objects(NamedTuple):
-    features: bytes
+    features: list[Path]  # files in the draft, so that a large slide's are never all in memory
     regions: np.ndarray = outlines.NO_POLYGONS  # the polygons, unless they are detections
 
 
@@ -62,9 +64,9 @@ def outline_block(
         mask = labels == np.uint8(kind.label) if kind.label else masks[kind]
         whole, pieces = outlines.trace(mask[traced.relative_to(haloed).slices], traced)
         if kind.is_detection:
-            found[kind] = BlockObjects(_finish(whole, kind, frame), outlines.NO_POLYGONS, pieces)
+            found[kind] = BlockObjects(_finish(job, whole, kind), outlines.NO_POLYGONS, pieces)
         else:
-            found[kind] = BlockObjects(Objects(b""), whole, pieces)
+            found[kind] = BlockObjects(Objects([]), whole, pieces)
     return found
 
 
@@ -75,15 +77,18 @@ def stitch_class(
     polygons = np.concatenate([outlines.stitch([part.pieces for part in parts]), *(part.whole for part in parts)])
     if kind == TUMOR:
         polygons = rule.foci(polygons, *job.store.coarse_maps(), LEVEL_FACTOR, outline_mpp(frame))
-    stitched = _finish(polygons, kind, frame)
-    return stitched._replace(features=join_features([stitched.features, *(part.finished.features for part in parts)]))
+    stitched = _finish(job, polygons, kind)
+    return stitched._replace(
+        features=[*stitched.features, *(path for part in parts for path in part.finished.features)]
+    )
 
 
-def _finish(polygons: np.ndarray, kind: ObjectClass, frame: Frame) -> Objects:
+def _finish(job: Job, polygons: np.ndarray, kind: ObjectClass) -> Objects:
+    frame = outline_frame(job)
     if kind.is_detection:
         smallest = SMALLEST_GLAND_UM2 / math.prod(frame.mpp)
         polygons = outlines.keep_holes(polygons[shapely.area(polygons) >= smallest], smallest)
     polygons = outlines.finish(polygons, frame.downsample)
-    return Objects(
-        encode_features(polygons, kind, math.prod(frame.slide_mpp)), polygons[: 0 if kind.is_detection else None]
-    )
+    with replacing(path := job.store.path.parent / "features" / uuid.uuid4().hex) as draft:
+        draft.write_bytes(encode_features(polygons, kind, math.prod(frame.slide_mpp)))
+    return Objects([path], polygons[: 0 if kind.is_detection else None])

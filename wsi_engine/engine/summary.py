@@ -1,7 +1,7 @@
 """The last tasks of a slide: its figures, its GeoJSON and its pictures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -51,10 +51,13 @@ def threshold_shifts(job: Job, rule: TumorRule, *_written: object) -> list[float
 
 
 def write_geojson(job: Job, path: Path, objects: Sequence[Objects], calculi: Sequence[list[Calculus]]) -> None:
-    encoded = [*(each.features for each in objects), encode_calculi(list(chain(*calculi)), outline_frame(job))]
-    write_features(path, encoded)
+    def encoded() -> Iterator[bytes]:
+        yield from (part.read_bytes() for each in objects for part in each.features)
+        yield encode_calculi(list(chain(*calculi)), outline_frame(job))
+
+    write_features(path, encoded())
     if len(job.store.geometry.scanned) > 1:
-        split_by_region(path, encoded, job.store.geometry.scanned)
+        split_by_region(path, encoded(), job.store.geometry.scanned)
 
 
 def measure_slide(

@@ -16,7 +16,6 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.labels import COLORS, Label
 
 FORMAT_VERSION = 1
-SEPARATOR = b",\n"
 REGION_SLACK = 16  # pixels that an outline may reach into a neighboring region without belonging to it
 PREDICTED_LABEL = "Predicted label"  # a measurement, which outlives a change of class in QuPath
 
@@ -68,14 +67,11 @@ def _stable_id(kind: ObjectClass, shell: np.ndarray) -> uuid.UUID:
     return uuid.UUID(bytes=hashlib.sha256(kind.name.encode() + shell.tobytes()).digest()[:16], version=4)
 
 
-def join_features(encoded: Iterable[bytes]) -> bytes:
-    return SEPARATOR.join(filter(None, encoded))
-
-
 def write_features(path: Path, encoded: Iterable[bytes]) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
         file.write(b'{"type":"FeatureCollection","wsi_engine_format":%d,"features":[' % FORMAT_VERSION)
-        file.write(join_features(encoded))
+        for index, features in enumerate(filter(None, encoded)):
+            file.writelines([b",\n" * bool(index), features])
         file.write(b"]}\n")
 
 
@@ -85,8 +81,7 @@ def split_by_region(path: Path, encoded: Iterable[bytes], regions: Sequence[Box]
     QuPath's Bio-Formats reader opens each region as an image of its own.
     """
     parts: list[list[bytes]] = [[] for _ in regions]
-    lines = (line for each in encoded for line in each.split(SEPARATOR))  # parsed one by one, to spare memory
-    for feature in (feature for line in lines for feature in orjson.loads(b"[%b]" % line)):
+    for feature in (feature for each in encoded for feature in orjson.loads(b"[%b]" % each)):
         rings = [np.array(ring) for ring in feature["geometry"]["coordinates"]]
         box = Box(*rings[0].min(axis=0), *rings[0].max(axis=0))
         for region, part in zip(regions, parts, strict=True):

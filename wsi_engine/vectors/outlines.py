@@ -15,6 +15,7 @@ from wsi_engine.imaging.jit import kernel
 from wsi_engine.vectors.simplify import needed_points
 
 NO_POLYGONS = np.empty(0, object)
+MANY_HOLES = 200
 
 
 def traced_box(block: Box) -> Box:
@@ -104,8 +105,21 @@ def keep_holes(polygons: np.ndarray, smallest_area: float) -> np.ndarray:
 def finish(polygons: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
     """Scale, round to whole pixels, and only then make valid: rounding can itself break a polygon."""
     rounded = shapely.transform(polygons, lambda points: np.rint(points * scale))
-    broken = ~shapely.is_valid(rounded)
+    broken = ~_are_valid(rounded)
     mended = shapely.make_valid(rounded[broken], method="structure", keep_collapsed=False)
     rounded[broken] = shapely.set_precision(mended, 1)
     parts = shapely.get_parts(rounded)
     return parts[shapely.area(parts) > 0]
+
+
+def _are_valid(rounded: np.ndarray) -> np.ndarray:
+    """GEOS tests each hole against the whole shell, which takes minutes for a large tumor.
+
+    Rounding cannot take a hole out of its shell without a contact, so it is enough that no ring touches any.
+    """
+    valid = np.zeros(len(rounded), bool)
+    for index in np.flatnonzero(shapely.get_num_interior_rings(rounded) > MANY_HOLES):
+        rings = rounded[index].boundary
+        valid[index] = rings.is_simple and shapely.length(shapely.get_parts(rings)).all()
+    valid[~valid] = shapely.is_valid(rounded[~valid])
+    return valid
