@@ -64,6 +64,7 @@ def outline_block(
         mask = labels == np.uint8(kind.label) if kind.label else masks[kind]
         whole, pieces = outlines.trace(mask[traced.relative_to(haloed).slices], traced)
         if kind.is_detection:
+            pieces = outlines.keep_holes(pieces, SMALLEST_GLAND_UM2 / math.prod(frame.mpp))
             found[kind] = BlockObjects(_finish(job, whole, kind), outlines.NO_POLYGONS, pieces)
         else:
             found[kind] = BlockObjects(Objects([]), whole, pieces)

@@ -99,7 +99,7 @@ def keep_holes(polygons: np.ndarray, smallest_area: float) -> np.ndarray:
     """The polygons without their holes of less than this area."""
     rings, owners = shapely.get_rings(polygons, return_index=True)
     kept = (np.diff(owners, prepend=-1) > 0) | (shapely.area(shapely.polygons(rings)) >= smallest_area)
-    return _polygons(rings[kept], owners[kept])
+    return polygons if kept.all() else _polygons(rings[kept], owners[kept])
 
 
 def finish(polygons: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
