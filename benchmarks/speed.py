@@ -5,6 +5,7 @@ python -m benchmarks.speed ../shared/data/prostate --work scratch/ [--peer PYTHO
 
 import argparse
 import itertools
+import logging
 import shutil
 import threading
 import time
@@ -14,7 +15,7 @@ from urllib.request import urlopen
 
 import numpy as np
 import psutil
-from distributed import get_task_stream
+from distributed import Client, SubprocessCluster, get_task_stream
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -127,16 +128,15 @@ def cohort():
 
     with connect(workers=2) as client, get_task_stream(client) as stream:
         threading.Thread(target=watch).start()
-        start, own = time.perf_counter(), time.process_time()
+        start = time.perf_counter()
         results = wsi_engine.run(folder, fresh("cohort"), client=client)
-        seconds, own = time.perf_counter() - start, time.process_time() - own
+        seconds = time.perf_counter() - start
         done.set()
     tasks = _task_seconds(stream)
     quarters = np.array([part.max(axis=0) for part in np.array_split(np.array(memory) / 1e6, 4)]).T.round().tolist()
     print(f"200 small slides: {seconds:.0f} s, worker use {sum(each for _, each in tasks) / 2 / seconds:.0%}")
     print(f"exactly the bad slides failed: {bad == {slide.source for slide in results.failed}}")
     print("MB in each quarter of the run: client and scheduler {}, workers {}".format(*quarters))
-    print(f"client and scheduler: {1000 * own / len(tasks):.1f} ms for each of {len(tasks)} tasks")
 
 
 def profile():
@@ -144,9 +144,7 @@ def profile():
         for model in MODELS:
             wsi_engine.run(slides.biopsy, fresh("warm"), model=model, client=client)
             with get_task_stream(client) as stream:
-                own = time.process_time()
                 wsi_engine.run(full_size(), fresh("profile"), model=model, client=client)
-                own = time.process_time() - own
             tasks, totals = _task_seconds(stream), Counter()
             for name, seconds in tasks:
                 totals[name] += seconds
@@ -154,7 +152,28 @@ def profile():
             shares = (f"{name} {seconds / totals.total():.0%}" for name, seconds in totals.most_common(7))
             serial = sum(totals[name] for name in SERIAL_TASKS) + max(t for name, t in tasks if name == "stitch_class")
             print(f"{model}: {len(tasks)} tasks, {totals.total():.1f} s on workers:", *shares)
-            print(f"  serial {serial:.1f} s, longest chain {sum(longest):.1f} s, client and scheduler {own:.2f} s")
+            print(f"  serial {serial:.1f} s, longest chain {sum(longest):.1f} s")
+
+
+def scheduling():
+    """The processor time of a scheduler of its own, and of the client, beyond what each uses when idle."""
+
+    def clocks():
+        return np.array([time.perf_counter(), client.run_on_scheduler(time.process_time), time.process_time()])
+
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
+    with SubprocessCluster(n_workers=2, threads_per_worker=1, **private) as cluster, Client(cluster) as client:
+        wsi_engine.run(slides.biopsy, fresh("warm"), client=client)
+        start = clocks()
+        time.sleep(5)
+        idle = (middle := clocks()) - start
+        wsi_engine.run(full_size(), fresh("scheduling"), client=client)
+        busy = clocks() - middle
+    print(
+        "a full-size slide costs the scheduler {:.2f} s and the client {:.2f} s".format(
+            *(busy - idle * busy[0] / idle[0])[1:]
+        )
+    )
 
 
 def interfaces():
@@ -189,7 +208,7 @@ def _plain_seconds(rgb):
     return time.perf_counter() - start
 
 
-PARTS = {part.__name__: part for part in (large, small, cohort, profile, interfaces, whole_mount)}
+PARTS = {part.__name__: part for part in (large, small, cohort, profile, scheduling, interfaces, whole_mount)}
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("data", type=Path)
