@@ -5,9 +5,10 @@ import os
 import pickle
 import sys
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -114,10 +115,11 @@ def _worker_fault(client_build: str, paths: Sequence[Path], work: Path) -> str:
 
 def outcome(future: Future, meanwhile: Callable[[], None]) -> Any:
     """A future's result. `meanwhile` is called during the wait, and ends it by raising."""
+    done = threading.Event()  # dask's own timeout can lose a result that arrives just as it expires
+    future.add_done_callback(lambda _: done.set())
     while not future.done():
         meanwhile()
-        with suppress(TimeoutError):
-            return future.result(timeout=POLL_SECONDS)
+        done.wait(POLL_SECONDS)
     return future.result()
 
 
