@@ -101,8 +101,9 @@ def report(
     if not records:
         raise InputError(f"{out} holds no results. Name the folder that a run was given as --out.")
     folder.prepare([])
-    grouping = folder.grouping().with_options(manifest, case_pattern, folders_are_cases, shrinkage)
-    if grouping != folder.grouping():
+    known = folder.grouping()
+    grouping = known.with_options(manifest, case_pattern, folders_are_cases, shrinkage)
+    if grouping != known:
         assemble(records, grouping)  # a grouping that does not fit must not replace one that does
         folder.set_grouping(grouping)
     if corrections:

@@ -90,8 +90,8 @@ class SlideGraph:
         self.job = self._unremembered(_create_job, self.draft.path, self.geometry, surveyed, home / DESCRIPTORS, layout)
         blocks = self._outline_blocks(runs.unite([self.tissue, *survey.flaws.values()]))
         found = {block: self._add(calculi.find_calculi, surveyed, models.calculi, block) for block in blocks}
-        described, batches = self._describe(survey, surveyed, models), {}
-        for batch, tissue in self._batches().items():
+        described, work, batches = self._describe(survey, surveyed, models), self._batches(), {}
+        for batch, tissue in work.items():
             reached = tissue.grow(layout.reach + 2 * tiles.LATTICE_REACH * step)
             needed = [
                 task
@@ -101,7 +101,7 @@ class SlideGraph:
             near = List(*_touching(found, tissue.cells(OUTLINE_SHRINK).grow(lumina.REACH), OUTLINE_BLOCK))
             threshold = self.settings.cancer_threshold
             batches[batch] = self._add(tiles.classify_batch, models.tissue, threshold, batch, near, *needed)
-        self._weigh({batches[batch]: tissue for batch, tissue in self._batches().items()}, 1 - DESCRIBING_SHARE)
+        self._weigh({batches[batch]: tissue for batch, tissue in work.items()}, 1 - DESCRIBING_SHARE)
         self._finish(survey.slide.version, batches, found, List(*found.values()))
 
     def relabel(self, job: tiles.Job, found: list[Calculus], slide: SlideVersion | None) -> None:
@@ -180,19 +180,24 @@ class SlideGraph:
         self, slide: SlideVersion | None, batches: dict[Box, TaskRef], masks: dict[Box, TaskRef], found: List
     ) -> None:
         rule = self.settings.rule
-        classes: dict[ObjectClass, TaskRef] = {}
         reach = rule.reach(objects.outline_mpp(self.geometry.frame.coarser(OUTLINE_SHRINK)))
         completed = self._add(summary.complete_store, found, *batches.values())
-        for is_detection in (False, True):
-            kinds, outlined = [kind for kind in self.settings.object_classes if kind.is_detection == is_detection], []
-            for block in self._outline_blocks(self.tissue):
-                needed = _touching(batches, block.grow(reach).times(OUTLINE_SHRINK), self.geometry.batch)
-                needed += _touching(masks, block.grow(reach), OUTLINE_BLOCK)
-                outlined.append(
-                    self._add(objects.outline_block, rule, kinds, block, *([completed] if is_detection else needed))
-                )
-            classes |= {kind: self._add(objects.stitch_class, rule, kind, List(*outlined), completed) for kind in kinds}
-        self.deferred = {task.key for task in outlined}  # the glands occupy other workers while one stitches tumor
+        regions: list[TaskRef] = []
+        glands: list[TaskRef] = []
+        annotated = [kind for kind in self.settings.object_classes if not kind.is_detection]
+        detected = [kind for kind in self.settings.object_classes if kind.is_detection]
+        for block in self._outline_blocks(self.tissue):
+            needed = _touching(batches, block.grow(reach).times(OUTLINE_SHRINK), self.geometry.batch)
+            needed += _touching(masks, block.grow(reach), OUTLINE_BLOCK)
+            regions.append(self._add(objects.outline_block, rule, annotated, block, *needed))
+            glands.append(self._add(objects.outline_block, rule, detected, block, completed))
+        self.deferred = {task.key for task in glands}  # they occupy the other workers while one stitches the tumor
+        classes = {
+            kind: self._add(
+                objects.stitch_class, rule, kind, List(*(glands if kind.is_detection else regions)), completed
+            )
+            for kind in self.settings.object_classes
+        }
         shifts = self._add(summary.threshold_shifts, rule, completed)
         geojson = self.draft.path / f"{DRAFT_OBJECTS}.geojson"
         written = self._add(summary.write_geojson, geojson, List(*classes.values()), found)

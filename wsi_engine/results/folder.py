@@ -77,9 +77,12 @@ class ResultsFolder:
     def drafts(self, slide: SlideFile) -> Path:
         return self.work / _short_hash(_stem(slide))
 
+    def _record_path(self, slide: SlideFile) -> Path:
+        return self.path / f"{_stem(slide)}{RECORD_SUFFIX}"
+
     def publish_record(self, record: SlideRecord) -> SlideRecord:
         """For a slide without new files. Its old ones stay known, so that an edited GeoJSON is still told apart."""
-        path = self.path / f"{_stem(record.file)}{RECORD_SUFFIX}"
+        path = self._record_path(record.file)
         with self.lock():
             _write(path, record.model_copy(update={"geojson_fingerprints": _fingerprints(path)}))
         return record
@@ -88,13 +91,13 @@ class ResultsFolder:
         """New slides count as failed until they are measured, so a stopped run leaves no case looking complete."""
         with self.lock():
             for record in records:
-                if not (path := self.path / f"{_stem(record.file)}{RECORD_SUFFIX}").exists():
+                if not (path := self._record_path(record.file)).exists():
                     _write(path, _unfinished(record))
 
     def publish(self, record: SlideRecord, draft: Path, close_draft: Callable[[], None]) -> SlideRecord:
         """Replace a slide's files with the draft's. All that needs room is written first, while the draft is whole."""
         stem = _stem(record.file)
-        record_path = self.path / f"{stem}{RECORD_SUFFIX}"
+        record_path = self._record_path(record.file)
         objects = {record.slide + path.name.removeprefix(DRAFT_OBJECTS): path for path in draft.glob("*.geojson")}
         written = {name: _content_hash(path) for name, path in objects.items()}
         record = record.model_copy(
@@ -119,7 +122,7 @@ class ResultsFolder:
 
     def finished(self, slide: SlideFile) -> SlideRecord | None:
         """A slide's record, if it was measured and its files are still here."""
-        path = self.path / f"{_stem(slide)}{RECORD_SUFFIX}"
+        path = self._record_path(slide)
         if not path.exists() or (record := _read(SlideRecord, path)).status != "ok":
             return None
         return (

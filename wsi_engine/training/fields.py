@@ -15,12 +15,12 @@ from wsi_engine.errors import InputError
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.stains import Stain, sample_colors
+from wsi_engine.slides.slide import LARGEST_PICTURE_PIXELS
 from wsi_engine.slides.view import resample_image, resize_labels
 from wsi_engine.training.classes import TRUTH_BITS, ClassMap
 from wsi_engine.training.dataset import Dataset
 
 NO_POINTS = np.empty((0, 3), np.int64)
-LARGEST_IMAGE_PIXELS = 8192**2
 SLIDE_CONTEXT = 384  # real neighbors around an annotated tile; a multiple of every model's alignment
 
 MASK_VALUES = {"0": "ignore", "1": "stroma", "2": "benign", "3": "cancer"}
@@ -166,8 +166,8 @@ def _draw(truth: np.ndarray, tile: Box, area: BaseGeometry, value: int) -> None:
 def open_image(path: Path) -> Image.Image:
     try:
         with Image.open(path) as image:
-            if image.width * image.height > LARGEST_IMAGE_PIXELS:
-                raise Image.DecompressionBombError(f"it has more than {LARGEST_IMAGE_PIXELS:,} pixels")
+            if image.width * image.height > LARGEST_PICTURE_PIXELS:
+                raise Image.DecompressionBombError(f"it has more than {LARGEST_PICTURE_PIXELS:,} pixels")
             return image.copy()
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read as an image ({error}). Export it again, as PNG tiles.") from error
