@@ -61,6 +61,8 @@ class TextureSettings(BaseModel):
     stroma_windows: int = Field(default=600, ge=2, le=20_000, description="training windows of the SVM")
     sigma: float = Field(default=15.0, gt=0, description="width of the SVM's kernel")
     trees: int = Field(default=20, ge=1, le=1000, description="trees in the forest")
+    smallest_leaf: int = Field(default=10, ge=1, description="samples in a leaf of the forest, at least")
+    balance_classes: bool = Field(default=True, description="give benign and cancer equal weight in the forest")
     sample_share: float = Field(
         default=0.25, gt=0, le=1, description="share of the labelled points that train the forest"
     )

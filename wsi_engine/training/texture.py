@@ -32,7 +32,6 @@ GLAND_TRUTHS = Truth.BENIGN, Truth.CANCER, Truth.NOT_CANCER, Truth.TUMOR_REGION
 MOST_SAMPLES = 150_000
 JITTERED_PAIRS = 2
 SVM_PENALTY = 10.0
-SMALLEST_LEAF = 10
 
 
 class Windows(NamedTuple):
@@ -179,8 +178,8 @@ def fit_forest(texture: np.ndarray, is_cancer: np.ndarray, settings: TextureSett
         raise InputError(f"The training data has no {missing}. Add annotations of both benign glands and cancer.")
     forest = RandomForestClassifier(
         settings.trees,
-        min_samples_leaf=SMALLEST_LEAF,
-        class_weight="balanced",
+        min_samples_leaf=settings.smallest_leaf,
+        class_weight="balanced" if settings.balance_classes else None,
         oob_score=True,
         random_state=settings.seed,
     )
