@@ -82,7 +82,7 @@ def test_bad_options_get_a_message(slide, tmp_path, capsys, option, cause):
 def test_inspect(slide, capsys):
     assert [main(["inspect", target]) for target in (str(slide), str(slide.parent), "texture")] == [0, 0, 0]
     printed = capsys.readouterr().out
-    assert all(fact in printed for fact in ("800 × 600 pixels at 50, 70", "case case: a.scn", "descriptor: 7"))
+    assert all(fact in printed for fact in ("800 × 600 pixels at 50, 70", "case case: a.scn", "descriptor: 8"))
 
 
 def test_help_loads_no_heavy_library():

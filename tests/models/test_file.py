@@ -37,7 +37,7 @@ def test_a_model_survives_saving(model, tmp_path):
             "newer.*Upgrade",
         ),
         ("model.json", lambda text: json.dumps(json.loads(text) | {"kind": "other"}), "'other'.*Upgrade"),
-        ("model.json", lambda text: text.replace(b'"descriptor": 7', b'"descriptor": 2'), "do not fit"),
+        ("model.json", lambda text: text.replace(b'"descriptor": 8', b'"descriptor": 2'), "do not fit"),
         ("model.json", lambda text: b"{}", "not a wsi-engine model"),
         ("svm.vectors.npy", lambda data: data[:-9], "damaged"),
         ("forest.children.npy", lambda data: npy(np.load(io.BytesIO(data)) * 0), "do not fit"),

@@ -88,3 +88,27 @@ def test_the_lattice_costs_little_against_every_pixel():
         ]
     every_pixel, lattice = metrics.jaccard(confusions[:, 1:, 1:]).mean(axis=1)
     assert lattice > every_pixel - 0.5
+
+
+def test_the_forest_follows_its_leaf_size_and_class_balance():
+    """The descriptors are noise, so large leaves vote the weighted share of cancer, and small ones learn by heart."""
+    texture, is_cancer = np.random.default_rng(0).random((2000, 4), np.float32), np.arange(2000) % 10 > 0
+
+    def votes_on_benign(**choice):
+        return forest_arrays(fit_forest(texture, is_cancer, TextureSettings(**choice))).vote(texture[~is_cancer]).mean()
+
+    assert votes_on_benign(smallest_leaf=500) == pytest.approx(0.5, abs=0.05)
+    assert votes_on_benign(smallest_leaf=500, balance_classes=False) == pytest.approx(0.9, abs=0.05)
+    assert votes_on_benign(smallest_leaf=1, balance_classes=False) < 0.5
+
+
+def test_the_bundled_model_finds_tumor_from_another_lab():
+    """A floor, and no estimate of accuracy: RINGS helped to choose the setting."""
+    folder, counts = shared("prostate/rings"), np.zeros((3, 4), int)
+    for path in sorted((folder / "images").iterdir()):
+        truth = np.asarray(Image.open(folder / "masks" / path.name))
+        if (truth == 2).any():
+            labels = wsi_engine.segment(Image.open(path).convert("RGB"), 1.4, "texture", calculi=False)
+            counts += metrics.cross_count(truth, labels, counts.shape)
+    outside, inside = counts[[0, 2], 3] / counts[[0, 2], 1:].sum(axis=1)
+    assert inside > max(0.3, 1.5 * outside)

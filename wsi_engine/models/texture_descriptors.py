@@ -54,8 +54,8 @@ DESCRIPTORS = {  # the paper's Table 2
 class TextureSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    descriptor: int = Field(default=7, ge=1, le=10, description="benign against cancer: a row of the paper's Table 2")
-    window: Literal[64, 128, 256] = Field(default=128, description="benign against cancer: half-resolution pixels")
+    descriptor: int = Field(default=8, ge=1, le=10, description="benign against cancer: a row of the paper's Table 2")
+    window: Literal[64, 128, 256] = Field(default=256, description="benign against cancer: half-resolution pixels")
     lattice_step: Literal[1, 2, 4, 8, 16] = Field(default=16, description="classify every so many pixels of each stage")
     interpolate: bool = Field(default=True, description="interpolate windows from a stride of W/4, or count each")
     stroma_windows: int = Field(default=600, ge=2, le=20_000, description="training windows of the SVM")
