@@ -14,7 +14,8 @@ from wsi_engine.engine.cluster import outcome
 from wsi_engine.engine.draft import Draft
 from wsi_engine.errors import SlideError
 from wsi_engine.imaging import lumina, quality, runs, tissue
-from wsi_engine.imaging.boxes import Box, read_mirrored
+from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.exposure import Exposure, is_stained, measure_exposure, standardize
 from wsi_engine.imaging.morphology import close_disk, dilate_disk
 from wsi_engine.imaging.quality import Quality
 from wsi_engine.imaging.stains import Stain, measure_stain, sample_colors
@@ -24,10 +25,11 @@ from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.slides.view import Frame, View
 
 LARGEST_SCAN_MM2 = 10_000  # a 2 × 3 inch whole-mount slide has 3,900
-GLASS_PATCHES, GLASS_PATCH_SIZE = 25, 64
+EXPOSURE_PATCHES, EXPOSURE_PATCH_SIZE = (32, 96, 256), 128  # more are read until enough hold tissue
+LEAST_STAINED_PATCHES = 8
 STAIN_PATCHES, STAIN_PATCH_SIZE = 128, 256
 DARKEST_BLUE = 30  # both stains let blue through; the black of a fluorescence scan has none
-CLEAR_GREEN = 210  # fat cells are brighter, unless the glass is dim
+CLEAR_GREEN = 220  # fat cells are brighter
 WIDEST_MARK_UM = 1500  # a mark with tissue this close on both sides is taken to hide tissue
 SURVEY_PRIORITY = 1  # ahead of other slides' tiles, so that this slide's are ready in time
 NOT_HE = "Only brightfield H&E can be measured: take it out of the folder."
@@ -40,7 +42,7 @@ class Opened(NamedTuple):
     extent: Box
     regions: list[Box]
     scanned: list[Box]  # the regions in full-resolution pixels
-    glass: tissue.Glass
+    exposure: Exposure  # from a few patches; `Survey.stain` has a finer measure of the density
     origins: dict[str, tuple[int, int]]
 
 
@@ -97,34 +99,39 @@ def open_slide(path: Path, model_mpp: float, fallback_mpp: float | None) -> Open
             raise SlideError(
                 f"{path} would cover {area:,.0f} mm², and the limit is {LARGEST_SCAN_MM2:,}. Check its pixel size."
             )
-        glass = _measure_glass(View(view.slide, frame.coarser(OUTLINE_SHRINK)))
         regions = view.regions, [region.box for region in view.slide.regions]
-        return Opened(version, fingerprint(path), frame, view.extent, *regions, glass, view.slide.origins)
+        return Opened(
+            version, fingerprint(path), frame, view.extent, *regions, _measure_exposure(view), view.slide.origins
+        )
 
 
-def _measure_glass(view: View) -> tissue.Glass:
-    """From patches on an even grid over each region."""
-    side, squares = math.isqrt(GLASS_PATCHES), []
-    for index, region in enumerate(view.regions):
-        extent = Box.of_shape(region.shape)
-        xs, ys = (np.linspace(0, size - 1, side).astype(int) // GLASS_PATCH_SIZE for size in region.shape[::-1])
-        for x, y in sorted({(int(x), int(y)) for x in xs for y in ys}):
-            patch = Box(x, y, x + 1, y + 1).times(GLASS_PATCH_SIZE)
-            rgba = read_mirrored(partial(view.read_region, index), extent, patch)
-            squares.append(rgba.reshape(GLASS_PATCH_SIZE // 8, 8, -1, 8, 4).swapaxes(1, 2).reshape(-1, 64, 4))
-    return tissue.measure_glass(np.concatenate(squares))
+def _measure_exposure(view: View) -> Exposure:
+    """From patches spread evenly over the scanned regions."""
+    ends = np.cumsum([math.prod(region.shape) for region in view.regions])
+    patches: dict[tuple[int, Box], np.ndarray] = {}
+    for count in EXPOSURE_PATCHES:
+        for x, y, share in np.arange(1, count + 1)[:, None] * np.sqrt([2, 3, 7]) % 1:
+            index = int(np.searchsorted(ends, share * ends[-1], side="right"))
+            extent = Box.of_shape(view.regions[index].shape)
+            box = Box(0, 0, 1, 1).shift(int(x * extent.width), int(y * extent.height)).align(EXPOSURE_PATCH_SIZE)
+            if (index, box) not in patches:
+                patches[index, box] = view.read_region(index, box.clip(extent))[::4, ::4].reshape(-1, 4)
+        exposure = measure_exposure(np.concatenate(list(patches.values())))
+        if sum(is_stained(colors, exposure.glass).mean() > 0.5 for colors in patches.values()) >= LEAST_STAINED_PATCHES:
+            break
+    return exposure
 
 
 def overview_block(block: Box, slide: Opened) -> BlockOverview:
     block = block.clip(slide.extent.cells(OUTLINE_SHRINK))
     haloed = block.grow(quality.REACH)
     with slide.version.view(slide.frame.coarser(OUTLINE_SHRINK)) as view:
-        rgba = view.read(haloed)
+        rgba = standardize(view.read(haloed), slide.exposure)
     inner, green = block.relative_to(haloed), np.ascontiguousarray(rgba[..., 1])
     marks, scanned = quality.mark_runs(rgba), rgba[..., 3] > 127
-    stained = tissue.stained_mask(rgba, slide.glass) & scanned
+    stained = tissue.stained_mask(rgba, slide.exposure.density) & scanned
     runs.fill(stained, marks, False, 0, 0, 1)
-    fat = quality.fat_runs((green > min(CLEAR_GREEN, slide.glass.brightness - 18)) & scanned)
+    fat = quality.fat_runs((green > CLEAR_GREEN) & scanned)
     blurred = runs.enlarge(runs.find_runs(quality.blurred_cells(green, stained)), quality.BLUR_CELL)
     flaws = {Quality.MARK: marks, Quality.FAT: fat, Quality.BLUR: blurred}
     corner = np.array([haloed.top, haloed.left, haloed.left], np.int32)
@@ -160,7 +167,8 @@ def join_overviews(
         colors = [sample_colors(view.read(patch)) for patch in patches]
         overview = View(view.slide, coarse)
         thresholds = lumina.find_thresholds(overview.read(patch.cells(OUTLINE_SHRINK)) for patch in patches)
-    return section, measure_stain(np.concatenate([np.empty((0, 4), np.uint8), *colors])), thresholds, flaws
+    stain = measure_stain(np.concatenate([np.empty((0, 4), np.uint8), *colors]), slide.exposure.glass)
+    return section, stain, thresholds, flaws
 
 
 def _marks_on(section: np.ndarray, marks: np.ndarray, extent: Box, mpp: float) -> np.ndarray:

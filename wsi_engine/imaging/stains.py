@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.exposure import Color, Exposure, measure_exposure
 from wsi_engine.imaging.jit import kernel
 from wsi_engine.imaging.pixels import as_words, magenta
 
@@ -31,10 +32,11 @@ _DENSITY = -np.log(np.maximum(_LEVELS, 1e-6))
 
 
 class Stain(NamedTuple):
-    """The mean and standard deviation of a slide's tissue colors in CIELAB."""
+    """The mean and standard deviation of a slide's tissue colors in CIELAB, and its exposure."""
 
     mean: tuple[float, ...]
     sd: tuple[float, ...]
+    exposure: Exposure = Exposure()
 
 
 REFERENCE_STAIN = Stain((56.0, 37.0, -22.3), (20.0, 11.2, 8.5))  # the look that BRIGHT_GRAY was set for
@@ -147,15 +149,15 @@ def _planes(rgba: np.ndarray, box: Box, source: Stain, target: Stain, count: int
     return planes
 
 
-def measure_stain(colors: np.ndarray) -> Stain:
+def measure_stain(colors: np.ndarray, glass: Color | None = None) -> Stain:
     """The statistics of the stained colors in a list of RGBA.
 
     A color's weight hardly grows with how common it is. A plain mean would darken with the share of
     tumor, and normalization would then change the look of every gland on the slide.
     """
-    tinted = colors[magenta(colors) > 3]
+    tinted, exposure = colors[magenta(colors) > 3], measure_exposure(colors, glass)
     if len(tinted) < 2:
-        return REFERENCE_STAIN
+        return REFERENCE_STAIN._replace(exposure=exposure)
     stained = tinted[magenta(tinted) > 0.15 * np.percentile(magenta(tinted), 99)]  # without glass and lumens
     lab = to_lab(np.ascontiguousarray(stained[:: len(stained) // MOST_COLORS + 1]))
     mean, sd = lab.mean(axis=0), np.maximum(lab.std(axis=0), LEAST_SD)
@@ -163,7 +165,7 @@ def measure_stain(colors: np.ndarray) -> Stain:
         rarity = 1 / np.maximum(_crowding((lab - mean) / sd), COMMON_SHARE)
         mean = np.average(lab, 0, rarity)
         sd = np.maximum(np.sqrt(np.average((lab - mean) ** 2, 0, rarity)), LEAST_SD)
-    return Stain(tuple(mean.tolist()), tuple(sd.tolist()))
+    return Stain(tuple(mean.tolist()), tuple(sd.tolist()), exposure)
 
 
 def _crowding(scores: np.ndarray) -> np.ndarray:

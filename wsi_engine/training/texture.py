@@ -71,7 +71,7 @@ class TextureTrainer(NamedTuple):
         stains = [example.stain]
         for _ in range(JITTERED_PAIRS if self.settings.stain_jitter else 0):
             shift, spread = random.normal(0, self.settings.stain_jitter, (2, 3))
-            mean, sd = np.array(example.stain)
+            mean, sd = np.array(example.stain[:2])
             stains += [
                 Stain(tuple(mean + sign * shift * sd), tuple(sd * np.exp(sign * spread / 2))) for sign in (1, -1)
             ]
