@@ -20,7 +20,7 @@ from wsi_engine.models.calculi import CalculusModel
 from wsi_engine.models.network import NetworkModel
 from wsi_engine.models.texture import TextureModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks some settings, whose defaults give its meaning
 SUFFIX = ".wsimodel"
 BUNDLED = Path(__file__).parent / "bundled"
 DEFAULT_MODEL = "network"

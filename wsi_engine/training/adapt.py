@@ -9,7 +9,8 @@ from wsi_engine.errors import InputError
 from wsi_engine.labels import Truth
 from wsi_engine.models.file import Provenance
 from wsi_engine.models.inference import DescribedImage
-from wsi_engine.models.network import CELL, GRID, NetworkModel, NetworkSettings, apply_head
+from wsi_engine.models.network import GRID, NetworkModel, NetworkSettings
+from wsi_engine.models.network_parts import CELL, apply_head
 from wsi_engine.training.fields import Example
 
 MOST_SAMPLES = 200_000
@@ -44,9 +45,10 @@ class HeadTrainer(NamedTuple):
         descriptors, truths = map(np.concatenate, zip(*samples, strict=True))
         logits, head = apply_head(descriptors, self.base.head), self.base.head.copy()
         is_gland = truths & Truth.STROMA == 0
+        is_judged = (is_gland | (logits[:, 0] > 0)) & (truths != Truth.STROMA) & (truths != Truth.EPITHELIUM)
         stages = {
             "epithelium": (is_gland | (truths == Truth.STROMA), is_gland),
-            "cancer": (is_gland | ((truths != Truth.STROMA) & (logits[:, 0] > 0)), truths & Truth.CANCER > 0),
+            "cancer": (is_judged, truths & Truth.CANCER > 0),
         }
         figures = {}
         for row, (name, (used, target)) in enumerate(stages.items()):
@@ -56,7 +58,7 @@ class HeadTrainer(NamedTuple):
                 head[row] = _refit(head[row], descriptors[used], logits[used, row], target[used])
         if not any(figures.values()):
             raise InputError("The training data tells no two classes apart. Annotate stroma, benign glands and cancer.")
-        return NetworkModel(self.settings, self.base.onnx, head), figures
+        return self.base.adjusted(self.settings, head), figures
 
 
 def _refit(old: np.ndarray, descriptors: np.ndarray, old_logits: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from wsi_engine.results.folder import MEASURED
 from wsi_engine.slides.find import SlideFile, find_slides
 from wsi_engine.slides.tables import read_table, tidy
 from wsi_engine.training.annotated_slides import annotated_fields
-from wsi_engine.training.classes import ClassMap
+from wsi_engine.training.classes import UNLABELLED, ClassMap
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.fields import Field, ImageField
 from wsi_engine.vectors.annotations import ANNOTATION_SUFFIXES
@@ -37,7 +37,7 @@ def find_fields(client: Client, datasets: Sequence[Dataset], model_mpp: float) -
     """The labelled fields of all datasets, each with the stain statistics that a run would use."""
     fields: list[Field] = []
     for dataset in datasets:
-        if _child(dataset.path, "masks") or _child(dataset.path, "labels.csv"):
+        if dataset.label or _child(dataset.path, dataset.masks) or _child(dataset.path, "labels.csv"):
             fields += _with_group_stains(client, _image_fields(dataset), model_mpp)
         else:
             for slide in annotated_slides(client, dataset, model_mpp):
@@ -73,7 +73,7 @@ def _apply(function: Callable[..., Result], parcel: _Parcel, model_mpp: float, *
 
 
 def _child(folder: Path, name: str) -> Path | None:
-    return next((path for path in sorted(folder.glob("*")) if path.name.lower() == name), None)
+    return next((path for path in sorted(folder.glob("*")) if path.name.lower() == name.lower()), None)
 
 
 def _images(folder: Path) -> dict[str, Path]:
@@ -100,7 +100,9 @@ def _image_fields(dataset: Dataset) -> list[ImageField]:
         raise InputError(f"{dataset.path} holds no images. Put them in a folder named images.")
     groups = {key: f"{folder.name}/{path.stem}" for key, path in images.items()}
     labels: dict[str, Path | int] = {}
-    if masks := _child(folder, "masks"):
+    if dataset.label:
+        labels |= dict.fromkeys(images, _patch_truth(classes.look_up([dataset.label], dataset.path)[dataset.label]))
+    elif masks := _child(folder, dataset.masks):
         labels |= {
             key if key in images else re.sub(r"[-_ ]?(mask|labels?)$", "", key): path
             for key, path in _images(masks).items()
@@ -126,7 +128,9 @@ def _groups(table: Path, images: dict[str, Path]) -> dict[str, str]:
 
 
 def _patch_truth(truth: int) -> int:
-    """A patch of glands also holds stroma."""
+    """A patch of glands also holds stroma. One of glands of either kind therefore says nothing."""
+    if truth == Truth.EPITHELIUM:
+        return UNLABELLED
     return truth | Truth.STROMA if truth & (Truth.BENIGN | Truth.CANCER) else truth & Truth.STROMA
 
 

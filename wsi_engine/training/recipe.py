@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -11,7 +12,33 @@ from wsi_engine.settings import checked
 from wsi_engine.training.dataset import Dataset
 
 
+class JudgeRecipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    pretrained: str = "facebook/dinov2-small"  # weights of that shape on Hugging Face
+    layers: int = Field(default=8, ge=1, le=12)  # how many of its first layers are kept
+    token_um: Literal[12, 24, 30] = 24  # a whole number of cells, and a whole number of them a window
+    encoder_rate: float = Field(default=5e-5, gt=0)
+    epithelium_weight: float = Field(default=0.5, ge=0, le=1)  # of its logit against the gland network's
+    cancer_weight: float = Field(default=0.6, ge=0, le=1)
+
+
+class TeacherRecipe(BaseModel):
+    """A larger judge, which is trained first and only tells the others what lies in weakly labelled pictures."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    pretrained: str = "facebook/dinov2-small"
+    layers: int = Field(default=12, ge=1, le=12)
+    token_um: Literal[12, 15, 16, 20, 24, 30] = 15
+    encoder_rate: float = Field(default=1e-4, gt=0)
+    steps: int = Field(default=1000, ge=20)
+    batch: int = Field(default=64, ge=2)
+
+
 class Recipe(BaseModel):
+    """Its own settings are the gland network's. The judge learns from the same batches."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     pretrained: str = "timm/resnet18.tv_in1k"  # ResNet-18 weights on Hugging Face
@@ -19,6 +46,9 @@ class Recipe(BaseModel):
     batch: int = Field(default=12, ge=2)
     encoder_rate: float = Field(default=1e-4, gt=0)
     decoder_rate: float = Field(default=3e-3, gt=0)
+    mining: float = Field(default=5, ge=0)  # how much more often tissue that the teacher mistakes for cancer is shown
+    judge: JudgeRecipe | None = None
+    teacher: TeacherRecipe | None = None
     model: NetworkSettings = NetworkSettings()
     data: list[Dataset] = []  # with paths below the folder that `train` is given
 

@@ -28,7 +28,7 @@ from wsi_engine.training.calculus_samples import labelled_candidates
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields, map_examples
 from wsi_engine.training.fields import Example, Field
-from wsi_engine.training.recipe import Recipe, read_recipe
+from wsi_engine.training.recipe import JudgeRecipe, Recipe, read_recipe
 from wsi_engine.training.texture import TextureTrainer
 
 Inputs = str | Path | Iterable[str | Path]
@@ -105,12 +105,16 @@ def prepare(
     if full or recipe_path:
         if model not in (None, NetworkModel.kind):
             raise InputError("--full and --recipe train a network from the start. Leave out --model.")
-        return _prepare_full(datasets, read_recipe(Path(recipe_path)) if recipe_path else Recipe(), settings)
+        return _prepare_full(
+            datasets, read_recipe(Path(recipe_path)) if recipe_path else Recipe(judge=JudgeRecipe()), settings
+        )
     base, provenance, _ = load_model(model)
-    settings, source = base.settings.model_dump() | settings, f"A setting of the {base.kind} model (see --model)"
+    changes, source = settings, f"A setting of the {base.kind} model (see --model)"
+    settings = base.settings.model_dump() | changes
     if isinstance(base, CalculusModel):
         return datasets, checked(CalculusSettings, settings, source)
     if isinstance(base, NetworkModel):
+        settings = {name: getattr(base.settings, name) for name in NetworkSettings.model_fields} | changes
         return datasets, HeadTrainer(base, checked(NetworkSettings, settings, source), provenance)
     return datasets, TextureTrainer(checked(TextureSettings, settings, source), base.svm)
 

@@ -1,19 +1,23 @@
-"""The network: ResNet-18 up to its third stage, and a light decoder."""
+"""The gland network: ResNet-18 up to its third stage, and a light decoder."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wsi_engine.models.network import DESCRIPTOR_LENGTH, STEM_STRIDE
+from wsi_engine.models.network_parts import STEM_STRIDE
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_SD = (58.395, 57.12, 57.375)
+DESCRIPTOR_LENGTH = 48
+ENCODER = "conv1", "bn1", "layer"
 
 
 def normalize(rgb: Tensor) -> Tensor:
-    """From bytes of shape (batch, height, width, 3)."""
-    mean, sd = (torch.tensor(values * 24) for values in (IMAGENET_MEAN, IMAGENET_SD))  # broadcasting by 3 is slow
-    return ((rgb.float().reshape(-1, len(mean)) - mean) / sd).reshape(rgb.shape).permute(0, 3, 1, 2)
+    """Scale levels of shape (crop, 3, height, width) as the pretrained weights expect."""
+    channels = zip(rgb.unbind(1), IMAGENET_MEAN, IMAGENET_SD, strict=True)
+    return torch.stack([(levels - mean) / sd for levels, mean, sd in channels], 1)
 
 
 class Residual(nn.Module):
@@ -73,4 +77,13 @@ class GlandNetwork(nn.Module):
         return self.fine(_double(merged) + self.from_fine(fine))
 
     def forward(self, rgb: Tensor) -> Tensor:
-        return self.head(self.describe(normalize(rgb)))
+        return self.head(self.describe(normalize(rgb).contiguous(memory_format=torch.channels_last)))
+
+    def start_from(self, weights: Mapping[str, Tensor]) -> None:
+        """Take the weights of ResNet-18. Its batch statistics stay fixed, which carries over to other labs better."""
+        self.load_state_dict(weights, strict=False)
+        for name, layer in self.named_children():
+            layer.train(not name.startswith(ENCODER))
+
+    def learning_rates(self, encoder: float, decoder: float) -> dict[nn.Parameter, float]:
+        return {values: encoder if name.startswith(ENCODER) else decoder for name, values in self.named_parameters()}

@@ -1,25 +1,30 @@
-"""From a trained network to ONNX in 8-bit integers."""
+"""From trained networks to ONNX in 8-bit integers."""
 
 import copy
 import logging
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
-from onnxruntime import quantization
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
-from wsi_engine.models.network import STEM_STRIDE
+from wsi_engine.models.network_parts import STEM_STRIDE
+from wsi_engine.models.runtime import import_runtime
 from wsi_engine.training.network.architecture import IMAGENET_MEAN, IMAGENET_SD, GlandNetwork
+from wsi_engine.training.network.judge import Judge
+
+quantization = import_runtime("onnxruntime.quantization")
 
 MID_GRAY = 170  # taken off the pixels, so that rounding the first weights shifts no output
 CHANNELS = 4 * STEM_STRIDE**2
+SEVEN_BITS = {"per_channel": True, "reduce_range": True}  # such weights cannot saturate on processors without VNNI
 
 
 def _for_packed_pixels(network: GlandNetwork) -> GlandNetwork:
@@ -34,15 +39,19 @@ def _for_packed_pixels(network: GlandNetwork) -> GlandNetwork:
     return packed
 
 
-def _pack(rgb: np.ndarray) -> np.ndarray:
-    padded = np.pad(rgb.astype(np.float32) - MID_GRAY, ((0, 0), (0, 0), (0, 1)))
-    squares = padded.reshape(len(rgb) // STEM_STRIDE, STEM_STRIDE, -1, STEM_STRIDE, 4)
-    return np.ascontiguousarray(squares.transpose(1, 3, 4, 0, 2).reshape(1, CHANNELS, len(squares), -1))
+def _pack(rgb: Tensor) -> Tensor:
+    """Crops as `network_input` packs them, but as floats with channels first."""
+    squares = (
+        functional.pad(rgb.round(), (0, 0, 0, 0, 0, 1)).unflatten(3, (-1, STEM_STRIDE)).unflatten(2, (-1, STEM_STRIDE))
+    )
+    return squares.permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous()
 
 
-class _Batches(quantization.CalibrationDataReader):
-    def __init__(self, batches: Sequence[np.ndarray]) -> None:
-        self.images = ({"floats": _pack(image)} for batch in batches for image in batch)
+class _Crops:
+    """What the quantizer reads its examples from."""
+
+    def __init__(self, packed: Tensor) -> None:
+        self.images = ({"floats": image[None].numpy()} for image in packed)
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self.images, None)
@@ -62,40 +71,113 @@ def _with_byte_ends(model: onnx.ModelProto) -> float:
     return step
 
 
-@torch.no_grad()
-def export(network: GlandNetwork, batches: Sequence[np.ndarray]) -> tuple[bytes, np.ndarray]:
-    """The ONNX model, and the head for its descriptors. `batches` show the range of each layer's values."""
+def _quantized(
+    network: nn.Module, example: Tensor, quantize: Callable[[Path, Path], None], **names: object
+) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         exact, small = Path(folder, "exact.onnx"), Path(folder, "small.onnx")
-        torch.onnx.export(
-            _for_packed_pixels(network),
-            (torch.from_numpy(_pack(batches[0][0])),),
-            exact,
-            input_names=["floats"],
-            output_names=["described"],
-            dynamic_axes={"floats": {2: "height", 3: "width"}, "described": {2: "rows", 3: "columns"}},
-            opset_version=17,
-            dynamo=False,
-        )
-        as_bytes = {"scale": np.array(1, np.float32), "zero_point": np.array(MID_GRAY, np.uint8)}
+        torch.onnx.export(network, (example,), exact, opset_version=20, dynamo=False, **names)
         logging.disable(logging.WARNING)  # the quantizer gives advice on the root logger
         try:
-            quantization.quantize_static(
-                exact,
-                small,
-                _Batches(batches),
-                op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize"],
-                per_channel=True,
-                reduce_range=True,  # 7-bit weights cannot saturate on processors without VNNI
-                activation_type=quantization.QuantType.QUInt8,
-                extra_options={
-                    "CalibMovingAverage": True,
-                    "CalibMovingAverageConstant": 0.05,
-                    "TensorQuantOverrides": {"floats": [as_bytes]},
-                },
-            )
+            quantize(exact, small)
         finally:
             logging.disable(logging.NOTSET)
-        model = onnx.load(small)
-    step, (weights, bias) = _with_byte_ends(model), network.head.parameters()
-    return model.SerializeToString(), torch.column_stack([weights.flatten(1) * step, bias]).numpy()
+        return onnx.load(small)
+
+
+def _head(network: GlandNetwork | Judge, step: Tensor | float) -> np.ndarray:
+    weights, bias = network.head.parameters()
+    return torch.column_stack([weights.flatten(1) * step, bias]).numpy()
+
+
+@torch.no_grad()
+def export_glands(network: GlandNetwork, crops: Tensor) -> tuple[bytes, np.ndarray]:
+    """The ONNX model, and the head for its descriptors. `crops` show the range of each layer's values."""
+    packed = _pack(crops) - MID_GRAY
+    as_bytes = {"scale": np.array(1, np.float32), "zero_point": np.array(MID_GRAY, np.uint8)}
+    quantize = partial(
+        quantization.quantize_static,
+        calibration_data_reader=_Crops(packed),
+        op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize"],
+        activation_type=quantization.QuantType.QUInt8,
+        extra_options={
+            "CalibMovingAverage": True,
+            "CalibMovingAverageConstant": 0.05,
+            "TensorQuantOverrides": {"floats": [as_bytes]},
+        },
+        **SEVEN_BITS,
+    )
+    model = _quantized(
+        _for_packed_pixels(network),
+        packed[:1],
+        quantize,
+        input_names=["floats"],
+        output_names=["described"],
+        dynamic_axes={"floats": {2: "height", 3: "width"}, "described": {2: "rows", 3: "columns"}},
+    )
+    step = _with_byte_ends(model)
+    return model.SerializeToString(), _head(network, step)
+
+
+class _PackedJudge(nn.Module):
+    """The judge from one window of `network_input` to the bytes of its descriptors, with channels last."""
+
+    def __init__(self, judge: Judge) -> None:
+        super().__init__()
+        self.judge, self.step = judge, torch.ones(judge.head.in_channels)
+        weights = judge.token_weights() / torch.tensor(IMAGENET_SD)[:, None, None]
+        packed = (
+            functional.pad(weights, (0, 0, 0, 0, 0, 1)).unflatten(3, (-1, STEM_STRIDE)).unflatten(2, (-1, STEM_STRIDE))
+        )
+        self.embedding = nn.Linear(packed[0].numel(), len(weights))
+        self.embedding.weight.data = packed.permute(0, 2, 4, 3, 5, 1).flatten(1)
+        self.embedding.bias.data = judge.embedding.bias + weights.sum((2, 3)) @ (MID_GRAY - torch.tensor(IMAGENET_MEAN))
+
+    def describe(self, pixels: Tensor) -> Tensor:
+        across, cells = self.judge.tokens_across, self.judge.cells
+        tokens = pixels.reshape(across, self.judge.token // STEM_STRIDE, across, -1).transpose(1, 2)
+        encoded = self.judge.encode(self.embedding(tokens.reshape(1, across**2, -1).float() - MID_GRAY))
+        return (
+            encoded.reshape(across, across, -1, cells, cells)
+            .permute(0, 3, 1, 4, 2)
+            .reshape(1, across * cells, across * cells, -1)
+        )
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (self.describe(pixels) / self.step).round().clamp(max=255).to(torch.uint8)
+
+
+def _even_out(judge: Judge, run: Callable[[], object]) -> None:
+    """Move the spread of each normalized channel halfway into the next layer's weights, which changes no output.
+
+    A layer's inputs share one 8-bit scale, and a few channels of DINOv2 are far wider than the rest.
+    """
+    pairs = [pair for block in judge.blocks for pair in ((block.norm1, block.qkv), (block.norm2, block.expand))]
+    peaks: dict[nn.Module, Tensor] = {}
+
+    def note(norm: nn.Module, _: object, output: Tensor) -> None:
+        peaks[norm] = output.abs().amax((0, 1))
+
+    hooks = [norm.register_forward_hook(note) for norm, _ in pairs]
+    run()
+    for hook, (norm, linear) in zip(hooks, pairs, strict=True):
+        hook.remove()
+        scale = (peaks[norm].clamp(min=1e-3) / linear.weight.abs().amax(0)).sqrt()
+        norm.weight /= scale
+        norm.bias /= scale
+        linear.weight *= scale
+
+
+@torch.no_grad()
+def export_judge(network: Judge, crops: Tensor) -> tuple[bytes, np.ndarray, np.ndarray]:
+    """The ONNX model, the head for its descriptors, and the mean descriptors of what it takes for plain stroma."""
+    judge = copy.deepcopy(network).eval()
+    _even_out(judge, lambda: judge(crops))
+    packed, windows = _PackedJudge(judge).eval(), _pack(crops).permute(0, 2, 3, 1).to(torch.uint8).contiguous()
+    descriptors = torch.cat([packed.describe(window) for window in windows]).flatten(0, 2)
+    packed.step = 1.2 * descriptors.amax(0).clamp(min=1e-3) / 255
+    epithelium = judge.head(descriptors.T[..., None])[0, :, 0]
+    stroma = (descriptors[epithelium <= epithelium.quantile(0.15)].mean(0) / packed.step).round().to(torch.uint8)
+    quantize = partial(quantization.quantize_dynamic, op_types_to_quantize=["MatMul"], **SEVEN_BITS)
+    model = _quantized(packed, windows[:1], quantize, input_names=["pixels"], output_names=["descriptors"])
+    return model.SerializeToString(), _head(judge, packed.step), stroma.numpy()
