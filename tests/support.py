@@ -92,3 +92,23 @@ class ColorModel:
     def score(self, descriptors, points):
         green = descriptors.grid("green", points).astype(int)
         return np.eye(4, dtype=np.float32)[abs(green - FLAT_COLORS[:, 1]).argmin(axis=2), 1:]
+
+
+EXPOSURES = {
+    "density 0.25": {"density": 0.25},
+    "density 0.5": {"density": 0.5},
+    "density 1.8": {"density": 1.8},
+    "glass 175": {"light": (175, 175, 175)},
+    "glass 255": {"light": (255, 255, 255)},
+    "yellow cast": {"light": (245, 235, 200)},
+    "blue cast": {"light": (210, 230, 250)},
+    "pink cast": {"light": (245, 225, 240)},
+}
+
+
+def exposed(rgb, glass, density=1.0, light=None):
+    """A scan whose glass has this gray, with its stain so many times as dense, or its glass in another color."""
+    levels = (np.arange(256)[:, None] / glass) ** density * (light or (glass,) * 3)
+    return np.stack(
+        [levels[:, channel].round().clip(0, 255).astype(np.uint8)[rgb[..., channel]] for channel in range(3)], -1
+    )

@@ -49,4 +49,4 @@ def test_stain_statistics_ignore_glass_and_resist_the_share_of_tumor(tissue, sec
     little, much = mixture(1_750), mixture(21_000)
     plain_shift = np.linalg.norm(rgb2lab(little[:, :3]).mean(axis=0) - rgb2lab(much[:, :3]).mean(axis=0))
     assert np.linalg.norm(np.subtract(measure_stain(little).mean, measure_stain(much).mean)) < plain_shift / 2
-    assert measure_stain(np.concatenate([little, np.full((100_000, 4), 243, np.uint8)]))[:2] == measure_stain(little)[:2]
+    assert measure_stain(np.concatenate([little, np.full((100_000, 4), 243, np.uint8)])) == measure_stain(little)

@@ -15,10 +15,10 @@ from wsi_engine.engine.draft import Draft
 from wsi_engine.errors import SlideError
 from wsi_engine.imaging import lumina, quality, runs, tissue
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.imaging.exposure import Exposure, is_stained, measure_exposure, standardize
+from wsi_engine.imaging.exposure import Exposure, is_stained, measure_exposure, sample_squares, standardize
 from wsi_engine.imaging.morphology import close_disk, dilate_disk
 from wsi_engine.imaging.quality import Quality
-from wsi_engine.imaging.stains import Stain, measure_stain, sample_colors
+from wsi_engine.imaging.stains import Stain, stain_of
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
 from wsi_engine.slides.find import fingerprint
 from wsi_engine.slides.handles import SlideVersion
@@ -26,7 +26,7 @@ from wsi_engine.slides.view import Frame, View
 
 LARGEST_SCAN_MM2 = 10_000  # a 2 × 3 inch whole-mount slide has 3,900
 EXPOSURE_PATCHES, EXPOSURE_PATCH_SIZE = (32, 96, 256), 128  # more are read until enough hold tissue
-LEAST_STAINED_PATCHES = 8
+LEAST_STAINED_PIXELS = 25_000  # about six patches of tissue
 STAIN_PATCHES, STAIN_PATCH_SIZE = 128, 256
 DARKEST_BLUE = 30  # both stains let blue through; the black of a fluorescence scan has none
 CLEAR_GREEN = 220  # fat cells are brighter
@@ -115,9 +115,10 @@ def _measure_exposure(view: View) -> Exposure:
             extent = Box.of_shape(view.regions[index].shape)
             box = Box(0, 0, 1, 1).shift(int(x * extent.width), int(y * extent.height)).align(EXPOSURE_PATCH_SIZE)
             if (index, box) not in patches:
-                patches[index, box] = view.read_region(index, box.clip(extent))[::4, ::4].reshape(-1, 4)
-        exposure = measure_exposure(np.concatenate(list(patches.values())))
-        if sum(is_stained(colors, exposure.glass).mean() > 0.5 for colors in patches.values()) >= LEAST_STAINED_PATCHES:
+                patches[index, box] = sample_squares(view.read_region(index, box.clip(extent)))
+        exposure = measure_exposure(patches.values())
+        stained = sum(is_stained(squares, exposure.glass).sum() for squares in patches.values())
+        if stained >= LEAST_STAINED_PIXELS:
             break
     return exposure
 
@@ -164,10 +165,9 @@ def join_overviews(
         raise SlideError(f"{slide.version.path} is mostly out of focus. Check its pixel size, or scan it again.")
     patches = _spread_patches(section)
     with slide.version.view(slide.frame) as view:  # at full resolution, because a coarse level has less contrast
-        colors = [sample_colors(view.read(patch)) for patch in patches]
+        stain = stain_of(map(view.read, patches), slide.exposure.glass)
         overview = View(view.slide, coarse)
         thresholds = lumina.find_thresholds(overview.read(patch.cells(OUTLINE_SHRINK)) for patch in patches)
-    stain = measure_stain(np.concatenate([np.empty((0, 4), np.uint8), *colors]), slide.exposure.glass)
     return section, stain, thresholds, flaws
 
 

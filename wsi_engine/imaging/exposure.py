@@ -1,5 +1,6 @@
 """How bright a scan's glass is and how dense its stain, and the same scan with both made standard."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,10 +13,13 @@ from wsi_engine.imaging.pixels import as_words, magenta
 Color = tuple[float, float, float]
 
 WHITE: Color = (255.0, 255.0, 255.0)
-FILL = 254  # gray; scanners pad their pictures with pure white
+FILL = 253.5  # gray; scanners pad their pictures with pure white
 DIMMEST_GLASS = 140  # gray; anything darker is no brightfield scan
 STRONGEST_TINT = 0.12  # magenta over green; a color beyond it is tissue, not tinted glass
-LEAST_GLASS_SHARE = 0.003
+LEAST_GLASS_SHARE, AMPLE_GLASS_SHARE = 0.003, 0.1
+SQUARE = 8  # sampled pixels along the side of a square whose flatness is measured
+MOST_SQUARES_ACROSS = 128
+FLAT_SHARE = 0.12  # of the spread in the busiest squares; glass has less
 FAINTEST_STAIN = 4  # gray levels of magenta, on white glass
 STANDARD_DENSITY = 0.52  # the median optical density of tissue in a typical scan
 DENSITY_RANGE = 0.1, 3.0  # anything fainter is a shade of the glass
@@ -27,10 +31,21 @@ class Exposure(NamedTuple):
     density: float = 1.0  # of the stain, over STANDARD_DENSITY
 
 
-def measure_exposure(colors: np.ndarray, glass: Color | None = None) -> Exposure:
-    """Measure a list of RGBA colors. `glass` is given where it is known from elsewhere on the slide."""
-    rgb = colors[colors[:, 3] > 127, :3]
-    glass = glass or _glass_color(rgb)
+def sample_squares(rgba: np.ndarray) -> np.ndarray:
+    """What `measure_exposure` takes from an image: the RGB of its scanned squares, shape (count, pixels, 3)."""
+    sampled = rgba[::2, ::2]
+    rows, columns = (size // SQUARE for size in sampled.shape[:2])
+    squares = sampled[: rows * SQUARE, : columns * SQUARE].reshape(rows, SQUARE, columns, SQUARE, 4).swapaxes(1, 2)
+    squares = squares[:: rows // MOST_SQUARES_ACROSS + 1, :: columns // MOST_SQUARES_ACROSS + 1].reshape(
+        -1, SQUARE**2, 4
+    )
+    return squares[squares[..., 3].min(axis=1) > 127, :, :3]
+
+
+def measure_exposure(samples: Iterable[np.ndarray], glass: Color | None = None) -> Exposure:
+    """Measure the `sample_squares` of some images. `glass` is given where it is known from elsewhere on the slide."""
+    squares = np.concatenate([np.empty((0, SQUARE**2, 3), np.uint8), *samples])
+    glass, rgb = glass or _glass_color(squares), squares[:, ::13].reshape(-1, 3)
     balanced = _balanced(rgb, glass)
     densities = -np.log(balanced[is_stained(rgb, glass)].clip(8) / 255).mean(axis=1)
     if len(densities) < 20:
@@ -50,25 +65,32 @@ def _balanced(rgb: np.ndarray, glass: Color) -> np.ndarray:
     return np.rint(rgb * (255 / np.array(glass, np.float32))).clip(0, 255).astype(np.uint8)
 
 
-def _glass_color(rgb: np.ndarray) -> Color:
-    if not len(rgb):
+def _glass_color(squares: np.ndarray) -> Color:
+    if not len(squares):
         return WHITE
-    color = _bare_glass(rgb) or _brightest_specks(rgb)
+    color = _bare_glass(squares) or _brightest_specks(squares[:, ::5].reshape(-1, 3))
     return color if min(color) >= DIMMEST_GLASS else WHITE
 
 
-def _bare_glass(rgb: np.ndarray) -> Color | None:
-    """The color of a narrow peak at the bright end of the grays, if there is one."""
-    gray = rgb.sum(axis=1, dtype=np.int32) // 3
-    counts = np.bincount(gray[gray < FILL], minlength=256)
-    near = np.convolve(counts, np.ones(5, int), "same")
-    brighter = counts.sum() - np.cumsum(counts)[np.minimum(np.arange(256) + 6, 255)]
-    prominence = near - 1.5 * np.pad(near, (8, 0))[:256] - 0.7 * brighter
-    prominence[:DIMMEST_GLASS] = 0
-    if prominence.max() < max(LEAST_GLASS_SHARE * len(gray), 8):
+def _bare_glass(squares: np.ndarray) -> Color | None:
+    """The color of the squares that are flat and among the brightest, if there are any.
+
+    Single pixels can be brighter than glass, since scanners sharpen the edges of tissue.
+    """
+    grays = squares @ np.full(3, 1 / 3, np.float32)
+    gray, spread = grays.mean(axis=1), grays.std(axis=1)
+    is_real = (grays > FILL).mean(axis=1) < 0.25
+    if not is_real.any():
         return None
-    red, green, blue = np.median(rgb[abs(gray - prominence.argmax()) <= 3], axis=0).tolist()
-    return (red, green, blue) if (red + blue) / 2 <= green * (1 + STRONGEST_TINT) else None
+    is_flat = spread <= max(FLAT_SHARE * np.percentile(spread, 99), 1.5)
+    is_glass = is_real & is_flat & (gray >= 0.96 * np.percentile(gray[is_real], 99))
+    if is_glass.sum() < max(LEAST_GLASS_SHARE * is_real.sum(), 2):
+        return None
+    red, green, blue = np.median(squares[is_glass].mean(axis=1), axis=0).round().tolist()
+    strongest = STRONGEST_TINT * green
+    if is_glass.mean() < AMPLE_GLASS_SHARE:  # these may be the palest parts of faded tissue
+        strongest = min(strongest, 0.4 * float(np.percentile(magenta(squares[:, 0]), 90)))
+    return (red, green, blue) if (red + blue) / 2 - green <= strongest else None
 
 
 def _brightest_specks(rgb: np.ndarray) -> Color:
@@ -89,7 +111,9 @@ def standardize(rgba: np.ndarray, exposure: Exposure) -> np.ndarray:
 def _level_tables(exposure: Exposure) -> np.ndarray:
     """For red, green and blue, the standard value of each level, shifted to its place in a pixel's word."""
     transmitted = np.minimum(np.arange(256) / np.array(exposure.glass)[:, None], 1)
-    return np.rint(255 * transmitted ** (1 / exposure.density)).astype(np.uint32) << np.array([[0], [8], [16]], np.uint32)
+    return np.rint(255 * transmitted ** (1 / exposure.density)).astype(np.uint32) << np.array(
+        [[0], [8], [16]], np.uint32
+    )
 
 
 @kernel

@@ -1,13 +1,14 @@
 """Reinhard color normalization and Ruifrok stain separation, through one color table a slide."""
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.imaging.exposure import Color, Exposure, measure_exposure
+from wsi_engine.imaging.exposure import Color, Exposure, measure_exposure, sample_squares
 from wsi_engine.imaging.jit import kernel
 from wsi_engine.imaging.pixels import as_words, magenta
 
@@ -149,15 +150,22 @@ def _planes(rgba: np.ndarray, box: Box, source: Stain, target: Stain, count: int
     return planes
 
 
-def measure_stain(colors: np.ndarray, glass: Color | None = None) -> Stain:
+def stain_of(images: Iterable[np.ndarray], glass: Color | None = None) -> Stain:
+    """The statistics and the exposure of some RGBA images of one slide."""
+    samples = [(sample_colors(image), sample_squares(image)) for image in images]
+    stain = measure_stain(np.concatenate([np.empty((0, 4), np.uint8), *(colors for colors, _ in samples)]))
+    return stain._replace(exposure=measure_exposure((squares for _, squares in samples), glass))
+
+
+def measure_stain(colors: np.ndarray) -> Stain:
     """The statistics of the stained colors in a list of RGBA.
 
     A color's weight hardly grows with how common it is. A plain mean would darken with the share of
     tumor, and normalization would then change the look of every gland on the slide.
     """
-    tinted, exposure = colors[magenta(colors) > 3], measure_exposure(colors, glass)
+    tinted = colors[magenta(colors) > 3]
     if len(tinted) < 2:
-        return REFERENCE_STAIN._replace(exposure=exposure)
+        return REFERENCE_STAIN
     stained = tinted[magenta(tinted) > 0.15 * np.percentile(magenta(tinted), 99)]  # without glass and lumens
     lab = to_lab(np.ascontiguousarray(stained[:: len(stained) // MOST_COLORS + 1]))
     mean, sd = lab.mean(axis=0), np.maximum(lab.std(axis=0), LEAST_SD)
@@ -165,7 +173,7 @@ def measure_stain(colors: np.ndarray, glass: Color | None = None) -> Stain:
         rarity = 1 / np.maximum(_crowding((lab - mean) / sd), COMMON_SHARE)
         mean = np.average(lab, 0, rarity)
         sd = np.maximum(np.sqrt(np.average((lab - mean) ** 2, 0, rarity)), LEAST_SD)
-    return Stain(tuple(mean.tolist()), tuple(sd.tolist()), exposure)
+    return Stain(tuple(mean.tolist()), tuple(sd.tolist()))
 
 
 def _crowding(scores: np.ndarray) -> np.ndarray:

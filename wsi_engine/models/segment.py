@@ -10,7 +10,7 @@ from PIL import Image
 from wsi_engine.errors import InputError
 from wsi_engine.imaging import pixels, runs
 from wsi_engine.imaging.lumina import find_thresholds
-from wsi_engine.imaging.stains import Stain, measure_stain, sample_colors
+from wsi_engine.imaging.stains import Stain, stain_of
 from wsi_engine.labels import Label
 from wsi_engine.models.base import Model
 from wsi_engine.models.calculi import SHRINK, CalculusModel, image_candidates, reduce_image
@@ -39,7 +39,7 @@ def segment(
         raise InputError(f"mpp is {mpp}. Give the µm a pixel, from {FINEST_MPP} to {COARSEST_MPP} (0.5 at 20×).")
     original = _rgba(rgb)
     rgba, frame = resample_image(original, mpp, model.layout.mpp)
-    described = DescribedImage(model, rgba, stain or measure_stain(sample_colors(rgba)))
+    described = DescribedImage(model, rgba, stain or stain_of([rgba]))
     labels = predict(model, described, described.image).labels
     if calculi:
         _paint_calculi(labels, rgba, load_calculus_model(None if calculi is True else calculi).model)
@@ -54,7 +54,7 @@ def _paint_calculi(labels: np.ndarray, rgba: np.ndarray, model: CalculusModel) -
 
 def stain_statistics(images: Iterable[ArrayLike]) -> Stain:
     """The stain statistics of some tiles of one slide, for `segment`."""
-    return measure_stain(np.concatenate([sample_colors(_rgba(image)) for image in images]))
+    return stain_of(map(_rgba, images))
 
 
 def _rgba(rgb: ArrayLike) -> np.ndarray:

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 from distributed import Client
 
 from wsi_engine.engine.survey import Survey, survey_slide
 from wsi_engine.errors import InputError
-from wsi_engine.imaging.stains import Stain, measure_stain
+from wsi_engine.imaging.stains import Stain, stain_of
 from wsi_engine.labels import Truth
 from wsi_engine.results.folder import MEASURED
 from wsi_engine.slides.find import SlideFile, find_slides
@@ -174,9 +173,7 @@ def _with_group_stains(client: Client, fields: list[ImageField], model_mpp: floa
 
 
 def _group_stain(parcel: _Parcel, model_mpp: float) -> Stain:
-    return measure_stain(
-        np.concatenate([field.colors(model_mpp) for field in parcel.fields if isinstance(field, ImageField)])
-    )
+    return stain_of(field.rgba(model_mpp) for field in parcel.fields if isinstance(field, ImageField))
 
 
 def annotated_slides(client: Client, dataset: Dataset, model_mpp: float) -> Iterator[tuple[Survey, Path, str]]:

@@ -14,7 +14,7 @@ from wsi_engine.engine.tiles import read_tissue
 from wsi_engine.errors import InputError
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.imaging.stains import Stain, sample_colors
+from wsi_engine.imaging.stains import Stain
 from wsi_engine.slides.slide import LARGEST_PICTURE_PIXELS
 from wsi_engine.slides.view import resample_image, resize_labels
 from wsi_engine.training.classes import TRUTH_BITS, ClassMap
@@ -72,8 +72,8 @@ class ImageField(NamedTuple):
     def name(self) -> str:
         return self.image.name
 
-    def colors(self, model_mpp: float) -> np.ndarray:
-        return sample_colors(resample_image(pixels.from_image(open_image(self.image)), self.mpp, model_mpp)[0])
+    def rgba(self, model_mpp: float) -> np.ndarray:
+        return resample_image(pixels.from_image(open_image(self.image)), self.mpp, model_mpp)[0]
 
     def load(self, model_mpp: float) -> Example:
         assert self.stain is not None

@@ -46,7 +46,7 @@ class Recipe(BaseModel):
     batch: int = Field(default=12, ge=2)
     encoder_rate: float = Field(default=1e-4, gt=0)
     decoder_rate: float = Field(default=3e-3, gt=0)
-    mining: float = Field(default=5, ge=0)  # how much more often tissue that the teacher mistakes for cancer is shown
+    mining: float = Field(default=5, ge=0)  # how much more often tissue that passes for cancer is shown
     judge: JudgeRecipe | None = None
     teacher: TeacherRecipe | None = None
     model: NetworkSettings = NetworkSettings()

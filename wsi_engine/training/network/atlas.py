@@ -20,7 +20,7 @@ LABEL_EVIDENCE = 2.0  # the log-odds that lying in a tumor region adds to the te
 class Atlas:
     """`pixels` has a row for each pixel, `logits` for each cell of 6 µm, and `shapes` for each picture.
 
-    `logits` are the teacher's, for epithelium and for cancer if epithelium. They are zero until it has taught.
+    `logits` are for epithelium and for cancer if epithelium: the teacher's, or until then the learners' own so far.
     """
 
     def __init__(self, pictures: Sequence[Picture], device: torch.device) -> None:
@@ -71,12 +71,19 @@ class Atlas:
         rows, columns = _mirror(ys, height) // CELL_PIXELS, _mirror(xs, width) // CELL_PIXELS
         return self.first_cell[pictures] + rows * self.cell_shapes[pictures, 1] + columns
 
+    def note(self, cells: Tensor, logits: Tensor, weights: Tensor) -> None:
+        """Move the logits of some cells toward what a learner has just given for them."""
+        cells, weights = cells.flatten(), weights.reshape(-1, 1)
+        change = weights * (logits.permute(0, 2, 3, 1).flatten(0, 2) - self.logits[cells])
+        repeats = torch.zeros_like(self.is_tissue).index_add_(0, cells, weights[:, 0])[cells, None]
+        self.logits.index_add_(0, cells, 0.5 * change / repeats.clamp(min=1))
+
     def chances(self, mining: float) -> Tensor:
         """How likely a crop is to be cut at each cell.
 
         Each dataset gives its share, with benign glands as often as cancer, so that knowing an image's source
         tells nothing of its class. A large group counts for less than its size, and so does a common share of
-        white. Tissue without cancer counts up to `mining` times more where the teacher sees cancer in it.
+        white. Tissue without cancer counts up to `mining` times more where it has passed for cancer.
         """
         truths, (epithelium, cancer) = self.truths, self.logits.sigmoid().unbind(1)
         gland = torch.where(is_ambiguous(truths), epithelium, (truths != int(Truth.STROMA)).float())

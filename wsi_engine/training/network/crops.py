@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     """`rgb` has the shape (crop, 3, SIDE, SIDE) and levels to 255. The others have a value for each cell."""
 
     rgb: Tensor
+    cells: Tensor  # their numbers in the atlas
     truths: Tensor
     weights: Tensor
     labs: Tensor
@@ -32,12 +33,17 @@ class Batch(NamedTuple):
 
 class Crops:
     def __init__(self, atlas: Atlas, *, size: int, mining: float, seed: int) -> None:
-        self.atlas, self.chance = atlas, Chance(size, seed, atlas.device)
-        chances = atlas.chances(mining).double()
-        self.cumulative = (chances / chances.sum()).cumsum(0)
-        self.usual_hue = (atlas.hues[atlas.owners] * chances[:, None]).sum(0).float() / chances.sum().float()
+        self.atlas, self.chance, self.mining = atlas, Chance(size, seed, atlas.device), mining
+        self.weigh()
+        chances = self.cumulative.diff(prepend=self.cumulative.new_zeros(1)).float()
+        self.usual_hue = chances @ atlas.hues[atlas.owners]
         axis = torch.arange(SIDE, device=atlas.device) - (SIDE - 1) / 2
         self.ys, self.xs = axis.view(1, 1, -1, 1), axis.view(1, 1, 1, -1)
+
+    def weigh(self) -> None:
+        """Work out where to cut, from what the atlas now holds."""
+        chances = self.atlas.chances(self.mining).double()
+        self.cumulative = (chances / chances.sum()).cumsum(0)
 
     def batch(self) -> Batch:
         atlas, chance = self.atlas, self.chance
@@ -64,9 +70,9 @@ class Crops:
         weights = weights * ~is_glass[CELL_CENTERS]
 
         rgb = rescan(restain(density * ~is_glass, hues.roll(2, 0), chance), chance)
-        owners = atlas.owners[cut_cells[:, 0]]
-        taught = atlas.logits[cut_cells[:, 0]] if atlas.is_taught else None
-        return Batch(rgb, truths[:, 0], weights[:, 0], atlas.labs[owners], atlas.is_tumor_free[owners], taught)
+        cells, owners = cut_cells[:, 0], atlas.owners[cut_cells[:, 0]]
+        taught = atlas.logits[cells] if atlas.is_taught else None
+        return Batch(rgb, cells, truths[:, 0], weights[:, 0], atlas.labs[owners], atlas.is_tumor_free[owners], taught)
 
     def _coordinates(self, pictures: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Where each pixel of a crop near (y, x) lies in its picture, and whether that is past the edge."""

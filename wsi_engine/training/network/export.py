@@ -134,14 +134,10 @@ class _PackedJudge(nn.Module):
         self.embedding.bias.data = judge.embedding.bias + weights.sum((2, 3)) @ (MID_GRAY - torch.tensor(IMAGENET_MEAN))
 
     def describe(self, pixels: Tensor) -> Tensor:
-        across, cells = self.judge.tokens_across, self.judge.cells
+        across = self.judge.tokens_across
         tokens = pixels.reshape(across, self.judge.token // STEM_STRIDE, across, -1).transpose(1, 2)
-        encoded = self.judge.encode(self.embedding(tokens.reshape(1, across**2, -1).float() - MID_GRAY))
-        return (
-            encoded.reshape(across, across, -1, cells, cells)
-            .permute(0, 3, 1, 4, 2)
-            .reshape(1, across * cells, across * cells, -1)
-        )
+        embedded = self.embedding(tokens.reshape(1, across**2, -1).float() - MID_GRAY)
+        return self.judge.encode(embedded).permute(0, 2, 3, 1)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return (self.describe(pixels) / self.step).round().clamp(max=255).to(torch.uint8)

@@ -53,7 +53,7 @@ def train_networks(recipe: Recipe, atlas: Atlas) -> tuple[GlandNetwork, Judge | 
     torch.set_flush_denormal(True)
     if plan := recipe.teacher:
         teacher = _judge_learner(plan, recipe.decoder_rate, atlas, plan.steps)
-        learn([teacher], Crops(atlas, size=plan.batch, mining=0, seed=seed), plan.steps)
+        learn([teacher], Crops(atlas, size=plan.batch, mining=recipe.mining, seed=seed), plan.steps)
         atlas.logits, atlas.is_taught = read_atlas(teacher.network, atlas, 2 * plan.batch), True
     glands = GlandNetwork()
     if recipe.pretrained:

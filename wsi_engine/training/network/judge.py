@@ -86,15 +86,16 @@ class Judge(nn.Module):
         return self.resize.T @ self.embedding.weight @ self.resize
 
     def encode(self, embedded: Tensor) -> Tensor:
-        """From embedded tokens (crop, token, WIDTH) to their cells' descriptors, along the last axis."""
+        """From embedded tokens (crop, token, WIDTH) to descriptors (crop, descriptor, row, column)."""
         tokens = torch.cat([self.summary.expand(len(embedded), -1, -1), embedded + self.positions], 1)
-        return self.spread(self.norm(self.blocks(tokens)[:, 1:])).relu()
+        spread = self.spread(self.norm(self.blocks(tokens)[:, 1:])).relu()
+        cells = functional.pixel_shuffle(spread.transpose(1, 2).unflatten(2, (self.tokens_across, -1)), self.cells)
+        return functional.avg_pool2d(cells, 3, 1, 1, count_include_pad=False)  # or outlines would show the tokens
 
     def forward(self, rgb: Tensor) -> Tensor:
         squares = normalize(rgb).unflatten(3, (-1, self.token)).unflatten(2, (-1, self.token))
         pixels = squares.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
-        encoded = self.encode(functional.linear(pixels, self.token_weights().flatten(1), self.embedding.bias))
-        descriptors = functional.pixel_shuffle(encoded.mT.unflatten(2, (self.tokens_across, -1)), self.cells)
+        descriptors = self.encode(functional.linear(pixels, self.token_weights().flatten(1), self.embedding.bias))
         return functional.interpolate(self.head(descriptors), SIDE // CELL_PIXELS, mode="bilinear")
 
     def learning_rates(self, encoder: float, decoder: float) -> dict[nn.Parameter, float]:

@@ -15,6 +15,7 @@ from wsi_engine.training.network.loss import PartialLabelLoss
 
 WARM_UP = 0.08  # of the steps
 WEIGHT_DECAY = 0.03
+REWEIGHINGS = 8  # how often the crops follow what the learners have seen
 WINDOW_STEP = 28 * CELL_PIXELS  # the teacher's windows overlap
 
 log = logging.getLogger(__name__)
@@ -49,17 +50,22 @@ class Learner:
 def learn(learners: Sequence[Learner], crops: Crops, steps: int) -> None:
     """Train networks on the same crops, each with its own loss, and leave them with their mean weights."""
     for step in range(1, steps + 1):
-        batch, losses = crops.batch(), []
+        batch, losses, votes = crops.batch(), [], []
         for learner in learners:
             with _half_precision(crops.atlas.device):
                 logits = learner.network(batch.rgb)
             losses.append(learner.loss(logits, batch))
+            votes.append(logits.detach().float())
             learner.optimizer.zero_grad()
             losses[-1].backward()
             nn.utils.clip_grad_norm_(learner.network.parameters(), 2)
             learner.optimizer.step()
             learner.schedule.step()
             learner.average(learner.means, learner.weights, step)
+        if not crops.atlas.is_taught:
+            crops.atlas.note(batch.cells, torch.stack(votes).mean(0), batch.weights)
+            if step % math.ceil(steps / REWEIGHINGS) == 0:
+                crops.weigh()
         if step % 100 == 0:
             log.info("step %d of %d: loss %s", step, steps, ", ".join(f"{loss.item():.3f}" for loss in losses))
     for learner in learners:
