@@ -174,7 +174,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_shared_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="NAME_OR_FILE", help="network (the default), texture, or a model file")
+    parser.add_argument("--model", metavar="NAME_OR_FILE", help="network (the default), fast, texture, or a model file")
     parser.add_argument(
         "--mpp", type=float, metavar="UM", help="µm a pixel, for files with no believable size of their own"
     )
@@ -215,7 +215,7 @@ def _add_training_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=MEANING",
-        help="stroma, benign, cancer, non-cancer, tumor-region, region, calculus or ignore; may be repeated",
+        help="stroma, benign, cancer, epithelium, non-cancer, tumor-region, region, calculus or ignore; repeatable",
     )
     labels.add_argument("--frame", help="the annotations' origin: bounds (the default), glass, region-1, region-2, ...")
     labels.add_argument("--fill-stroma", action="store_true", help="unannotated tissue inside a Region is stroma")

@@ -33,7 +33,7 @@ def test_a_model_survives_saving(model, tmp_path):
     [
         (
             "model.json",
-            lambda text: json.dumps(json.loads(text) | {"format_version": 2, "settings": 0}),
+            lambda text: json.dumps(json.loads(text) | {"format_version": file.FORMAT_VERSION + 1, "settings": 0}),
             "newer.*Upgrade",
         ),
         ("model.json", lambda text: json.dumps(json.loads(text) | {"kind": "other"}), "'other'.*Upgrade"),

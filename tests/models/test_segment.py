@@ -24,7 +24,7 @@ def test_other_pixel_sizes_give_the_same_map(tissue, model, mpp):
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 3), (3, 500, 3), (70, 9, 4)])
-@pytest.mark.parametrize("name", ["texture", "network"])
+@pytest.mark.parametrize("name", ["texture", "fast", "network"])
 def test_glass_and_transparent_pixels_are_background(shape, name):
     image = np.full(shape, 245 if shape[2] == 3 else 0, np.uint8)
     assert np.array_equal(wsi_engine.segment(image, 0.5, name), np.zeros(shape[:2]))

@@ -25,6 +25,7 @@ from wsi_engine.errors import InputError
 WORKER_BYTES = 3 * 2**29  # a block of the network needs about 1.2 GB
 CONNECT_SECONDS = 10
 POLL_SECONDS = 0.3
+PIECE_BYTES = 8_000_000  # dask warns the owner of a cluster about any task over 10 MB
 
 log = logging.getLogger(__name__)
 
@@ -125,4 +126,13 @@ def outcome(future: Future, meanwhile: Callable[[], None]) -> Any:
 
 def share(client: Client, value: object) -> Future:
     """Send a value once. Unlike scattered data, it reaches workers that join later and outlives those that die."""
-    return client.submit(pickle.loads, pickle.dumps(value), key=("share", uuid.uuid4().hex), priority=2)
+    data, token = pickle.dumps(value), uuid.uuid4().hex
+    pieces = [
+        client.submit(bytes, data[start : start + PIECE_BYTES], key=("piece", token, start), priority=2)
+        for start in range(0, len(data), PIECE_BYTES)
+    ]
+    return client.submit(_unpickle, pieces, key=("share", token), priority=2)
+
+
+def _unpickle(pieces: Sequence[bytes]) -> object:
+    return pickle.loads(b"".join(pieces))

@@ -42,7 +42,7 @@ class Opened(NamedTuple):
     extent: Box
     regions: list[Box]
     scanned: list[Box]  # the regions in full-resolution pixels
-    exposure: Exposure  # from a few patches; `Survey.stain` has a finer measure of the density
+    exposure: Exposure  # from a few patches, to find the section with; `Survey.stain` has that of the section
     origins: dict[str, tuple[int, int]]
 
 
@@ -165,10 +165,18 @@ def join_overviews(
         raise SlideError(f"{slide.version.path} is mostly out of focus. Check its pixel size, or scan it again.")
     patches = _spread_patches(section)
     with slide.version.view(slide.frame) as view:  # at full resolution, because a coarse level has less contrast
-        stain = stain_of(map(view.read, patches), slide.exposure.glass)
+        stain = stain_of((_read_section(view, section, patch) for patch in patches), slide.exposure.glass)
         overview = View(view.slide, coarse)
         thresholds = lumina.find_thresholds(overview.read(patch.cells(OUTLINE_SHRINK)) for patch in patches)
     return section, stain, thresholds, flaws
+
+
+def _read_section(view: View, section: np.ndarray, box: Box) -> np.ndarray:
+    """RGBA that is transparent beside the section. A model's white is that of the lumens, as in its training."""
+    rgba = view.read(box)
+    inside = runs.to_mask(section, box.cells(OUTLINE_SHRINK))
+    rgba[..., 3] *= inside.repeat(OUTLINE_SHRINK, axis=0).repeat(OUTLINE_SHRINK, axis=1)
+    return rgba
 
 
 def _marks_on(section: np.ndarray, marks: np.ndarray, extent: Box, mpp: float) -> np.ndarray:

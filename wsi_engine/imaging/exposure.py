@@ -43,9 +43,9 @@ def sample_squares(rgba: np.ndarray) -> np.ndarray:
 
 
 def measure_exposure(samples: Iterable[np.ndarray], glass: Color | None = None) -> Exposure:
-    """Measure the `sample_squares` of some images. `glass` is given where it is known from elsewhere on the slide."""
+    """Measure the `sample_squares` of some images. `glass` is that of the slide, for images that show none."""
     squares = np.concatenate([np.empty((0, SQUARE**2, 3), np.uint8), *samples])
-    glass, rgb = glass or _glass_color(squares), squares[:, ::13].reshape(-1, 3)
+    glass, rgb = _glass_color(squares, glass), squares[:, ::13].reshape(-1, 3)
     balanced = _balanced(rgb, glass)
     densities = -np.log(balanced[is_stained(rgb, glass)].clip(8) / 255).mean(axis=1)
     if len(densities) < 20:
@@ -65,10 +65,10 @@ def _balanced(rgb: np.ndarray, glass: Color) -> np.ndarray:
     return np.rint(rgb * (255 / np.array(glass, np.float32))).clip(0, 255).astype(np.uint8)
 
 
-def _glass_color(squares: np.ndarray) -> Color:
+def _glass_color(squares: np.ndarray, elsewhere: Color | None) -> Color:
     if not len(squares):
-        return WHITE
-    color = _bare_glass(squares) or _brightest_specks(squares[:, ::5].reshape(-1, 3))
+        return elsewhere or WHITE
+    color = _bare_glass(squares) or elsewhere or _brightest_specks(squares[:, ::5].reshape(-1, 3))
     return color if min(color) >= DIMMEST_GLASS else WHITE
 
 

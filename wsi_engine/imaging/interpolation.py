@@ -46,6 +46,11 @@ def gaussian_taps(positions: np.ndarray, sd: float, last: int) -> Taps:
     return _taps(before, offsets, np.exp(-0.5 * (((positions - before)[:, None] - offsets) / max(sd, 0.5)) ** 2), last)
 
 
+def sum_taps(start: int, stop: int, size: int, last: int) -> Taps:
+    """The sums of so many grid lines each, from the sum numbered `start` up to `stop`."""
+    return _taps(np.arange(start, stop) * size, np.arange(size), np.ones((stop - start, size)), last)
+
+
 def _taps(before: np.ndarray, offsets: np.ndarray, weights: np.ndarray, last: int) -> Taps:
     return Taps(np.clip(before.astype(np.int64)[:, None] + offsets, 0, last), weights.astype(np.float32))
 

@@ -1,6 +1,6 @@
 """The `network` model: a small network draws the glands, a judge describes them too, and a linear head scores both."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from wsi_engine.imaging import background, pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.exposure import bright_pixels, standardize
-from wsi_engine.imaging.interpolation import Taps, gaussian_taps, interpolate, linear_taps
+from wsi_engine.imaging.interpolation import Taps, gaussian_taps, interpolate, linear_taps, sum_taps
 from wsi_engine.imaging.stains import Stain, bright_mask
 from wsi_engine.models.base import Description, Descriptors, Grid, Layout, join_stages, sigmoid
 from wsi_engine.models.network_parts import (
@@ -28,6 +28,7 @@ from wsi_engine.models.network_parts import (
 GRID, TISSUE_GRID = "descriptors", "tissue_pixels"
 BLOCK = 4800  # pixels; about so many are described at once
 LATTICE_STEP = 16
+FOCUS_UM, FOCUS_CELLS = 150.0, 4  # the SD of a gland's wider context, which is summed in squares of so many cells
 
 
 class NetworkSettings(BaseModel):
@@ -36,6 +37,7 @@ class NetworkSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     smoothing_um: float = Field(default=40.0, ge=0, le=100, description="SD over which epithelium shares its verdict")
+    focus_weight: float = Field(default=0.0, ge=0, le=1, description="say of the epithelium further away")
     cancer_slope: float = Field(default=1.0, gt=0, le=10, description="calibrates the log-odds of cancer")
     cancer_bias: float = Field(default=0.0, ge=-10, le=10, description="is added to them, and sets the operating point")
     seed: int = Field(default=0, ge=0, description="seed of all sampling")
@@ -67,7 +69,6 @@ class NetworkModel:
             _require_fit(self.judge.stroma, (settings.judge.descriptors,), np.uint8)
             length, alignment = length + settings.judge.descriptors, settings.judge.window
         _require_fit(self.head, (2, length + 1), np.float32)
-        self.smoothing = settings.smoothing_um / MPP / CELL
         self.layout = Layout(
             mpp=MPP,
             grids={GRID: Grid(CELL, length, "uint8"), TISSUE_GRID: Grid(CELL, 1, "uint8")},
@@ -75,7 +76,7 @@ class NetworkModel:
             block_size=BLOCK // (2 * alignment) * 2 * alignment,
             context=settings.glands.context,
             overhang=0,
-            reach=round(3 * settings.smoothing_um / MPP) + 64,
+            reach=round(2.5 * max(settings.smoothing_um, FOCUS_UM * (settings.focus_weight > 0)) / MPP) + 128,
             lattice_step=LATTICE_STEP,
         )
 
@@ -118,22 +119,39 @@ class NetworkModel:
         return Description(foreground, {GRID: descriptors, TISSUE_GRID: tissue})
 
     def score(self, descriptors: Descriptors, points: Box) -> np.ndarray:
-        """Cancer is a property of whole glands, so its log-odds are averaged over the epithelium nearby."""
-        step, cells = self.layout.lattice_step, descriptors.image.cells(CELL)
-        ys, xs = ((np.arange(*ends) * step + 0.5) / CELL - 0.5 for ends in (points[1::2], points[::2]))
-        near = linear_taps(ys, cells.bottom - 1), linear_taps(xs, cells.right - 1)
-        wide = gaussian_taps(ys, self.smoothing, cells.bottom - 1), gaussian_taps(xs, self.smoothing, cells.right - 1)
-        box = Box(wide[1].start, wide[0].start, wide[1].stop, wide[0].stop)
+        """Cancer is a property of whole glands and foci, so its log-odds are averaged over the epithelium nearby."""
+        settings, cells = self.settings, descriptors.image.cells(CELL)
+        ys, xs = ((np.arange(*ends) * LATTICE_STEP + 0.5) / CELL - 0.5 for ends in (points[1::2], points[::2]))
+        axes = (ys, cells.bottom - 1), (xs, cells.right - 1)
+        box = points.times(LATTICE_STEP).grow(self.layout.reach).cells(CELL).clip(cells)
+        near = [linear_taps(positions, last) for positions, last in axes]
+        gland = [gaussian_taps(positions, settings.smoothing_um / MPP / CELL, last) for positions, last in axes]
+
+        def blend(values: np.ndarray, taps: Sequence[Taps]) -> np.ndarray:
+            return interpolate(values, taps[0], taps[1], box.top, box.left)
+
         logits = apply_head(descriptors.grid(GRID, box), self.head)
-        tissue = descriptors.grid(TISSUE_GRID, box)
-        weight = (sigmoid(logits[..., :1]) + np.float32(1e-3)) * tissue  # lumens have no say
+        weight = (sigmoid(logits[..., :1]) + np.float32(1e-3)) * descriptors.grid(TISSUE_GRID, box)  # none for lumens
+        votes = np.concatenate([weight * logits[..., 1:], weight], axis=2)
+        cancer = _mean_vote(blend(votes, gland))
+        if settings.focus_weight:
+            focus, squares = zip(*(_focus_taps(*axis) for axis in axes), strict=True)
+            summed = blend(votes, squares)
+            wider = _mean_vote(interpolate(summed, focus[0], focus[1], focus[0].start, focus[1].start))
+            cancer += settings.focus_weight * (wider - cancer)
+        epithelium = blend(logits[..., :1], near)[..., 0]
+        return join_stages(sigmoid(epithelium), sigmoid(settings.cancer_slope * cancer + settings.cancer_bias))
 
-        def at_points(values: np.ndarray, taps: tuple[Taps, Taps]) -> np.ndarray:
-            return interpolate(values, *taps, box.top, box.left)[..., 0]
 
-        cancer = at_points(weight * logits[..., 1:], wide) / np.maximum(at_points(weight, wide), 1e-12)
-        calibrated = self.settings.cancer_slope * cancer + self.settings.cancer_bias
-        return join_stages(sigmoid(at_points(logits[..., :1], near)), sigmoid(calibrated))
+def _focus_taps(positions: np.ndarray, last: int) -> tuple[Taps, Taps]:
+    """Along one axis of cells: the wide Gaussian over squares of FOCUS_CELLS, and the sums that make those squares."""
+    in_squares = (positions + 0.5) / FOCUS_CELLS - 0.5
+    gaussian = gaussian_taps(in_squares, FOCUS_UM / MPP / CELL / FOCUS_CELLS, last // FOCUS_CELLS)
+    return gaussian, sum_taps(gaussian.start, gaussian.stop, FOCUS_CELLS, last)
+
+
+def _mean_vote(votes: np.ndarray) -> np.ndarray:
+    return votes[..., 0] / np.maximum(votes[..., 1], 1e-12)
 
 
 def _require_fit(array: np.ndarray, shape: tuple[int, ...], dtype: type) -> None:

@@ -1,9 +1,11 @@
 """Training a model, from folders of labelled data to a model file."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from distributed import Client
 
 from wsi_engine.engine.cluster import connect, share
@@ -53,6 +55,7 @@ class Drawn(NamedTuple):
     group: str
     identity: str
     stain: Stain
+    lone_patch_of: Path | None  # its folder, if it is a patch whose slide is unknown
     samples: Any
 
 
@@ -89,7 +92,7 @@ def _fit(client: Client, datasets: list[Dataset], trainer: Trainer | CalculusSet
     drawn = draw_samples(client, trainer, find_fields(client, datasets, trainer.mpp))
     fitted, figures = trainer.fit([item.samples for item in drawn])
     identities = {*trainer.inherited.training_data, *(item.identity for item in drawn)}
-    stains = {*trainer.inherited.stains, *(item.stain for item in drawn)}
+    stains = {*trainer.inherited.stains, *typical_stains(drawn)}
     return fitted, Provenance(training_data=sorted(identities), figures=figures, stains=sorted(stains))
 
 
@@ -141,4 +144,19 @@ def draw_samples(client: Client, trainer: Trainer, fields: Sequence[Field]) -> l
 
 
 def _draw(example: Example, trainer: Trainer, fields: int) -> Drawn:
-    return Drawn(example.group, example.identity, example.stain, trainer.sample(example, fields))
+    is_lone_patch = example.is_patch and example.group.endswith(f"/{Path(example.name).stem}")
+    folder = example.dataset.path if is_lone_patch else None
+    return Drawn(example.group, example.identity, example.stain, folder, trainer.sample(example, fields))
+
+
+def typical_stains(drawn: Sequence[Drawn]) -> set[Stain]:
+    """The stain of each slide or group, and the most typical of each folder of lone patches.
+
+    Among thousands of patches some are all ink or blood, and would make any color familiar.
+    """
+    stains = {item.stain for item in drawn if not item.lone_patch_of}
+    for folder in {item.lone_patch_of for item in drawn} - {None}:
+        patches = [item.stain for item in drawn if item.lone_patch_of == folder]
+        middle = np.median([stain.mean for stain in patches], axis=0)
+        stains.add(min(patches, key=lambda stain: math.dist(stain.mean, middle)))
+    return stains

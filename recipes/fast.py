@@ -1,0 +1,15 @@
+"""Write the bundled `fast` model: the gland network of `network` alone, at its own operating point.
+
+python recipes/fast.py network.wsimodel fast.wsimodel
+"""
+
+import sys
+from pathlib import Path
+
+from wsi_engine.models.file import load_model, save_model
+
+OPERATING_POINT = {"cancer_slope": 1.0, "cancer_bias": 0.0}  # from benchmarks/calibration.py
+
+network, provenance, _ = load_model(sys.argv[1])
+fast = network.without_judge().adjusted(network.settings.model_copy(update=OPERATING_POINT))
+save_model(Path(sys.argv[2]), fast, provenance)
