@@ -169,6 +169,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = add(_evaluate, "measure a model against annotated slides, pairs or patches")
     evaluate.add_argument("--out", type=Path, default=Path("evaluation"), metavar="DIR", help="(evaluation)")
     evaluate.add_argument("--folds", type=int, metavar="K", help="cross-validate training, keeping groups whole")
+    evaluate.add_argument("--tissue-model", metavar="NAME_OR_FILE", help="maps the glands for --model calculi")
     _add_training_options(evaluate)
     return parser
 

@@ -10,9 +10,11 @@ from shapely import Point
 import wsi_engine
 from tests.support import check_for_qupath, polygons, rows, shared, stored
 from wsi_engine.generated import draw_calculus, stain_labels
+from wsi_engine.models.calculus_features import EVERY_FEATURE
+from wsi_engine.models.calculus_sites import Site
 from wsi_engine.models.file import load_calculus_model
 from wsi_engine.slides.scn_writer import Scan, write_scn
-from wsi_engine.training.calculi import Samples, cross_validate
+from wsi_engine.training.calculi import Samples, count_outcomes, cross_validate
 
 # x, y, radius: on a seam of the blocks, two that touch, and one that nearly fills its lumen
 CALCULI = [(8192, 450, 150), (7300, 450, 100), (7495, 450, 100), (6600, 450, 190)]
@@ -89,7 +91,7 @@ def test_qupath_annotations_train_and_evaluate_calculi(client, model, slide, tmp
     ]
     (tmp_path / "a.geojson").write_text(json.dumps(features))
     options = {"model": "calculi", "annotations": tmp_path, "client": client}
-    overall = wsi_engine.evaluate(slide, tmp_path / "evaluation", **options).overall
+    overall = wsi_engine.evaluate(slide, tmp_path / "evaluation", tissue_model=model, **options).overall
     assert (overall["candidates"], overall["finder_recall"], overall["model_false_positives_on_unseen"]) == (5, 50, 4)
     wsi_engine.train(slide, tmp_path / "lab.wsimodel", **options)
     results = wsi_engine.run(slide, tmp_path / "out", model=model, calculi=tmp_path / "lab.wsimodel", client=client)
@@ -101,13 +103,21 @@ def test_qupath_annotations_train_and_evaluate_calculi(client, model, slide, tmp
 def test_cross_validation_keeps_groups_apart():
     random = np.random.default_rng(0)
     groups = np.repeat(np.arange(10), 6)
-    features = random.normal(0, 1, (10, 86))[groups] + random.normal(0, 0.01, (60, 86))  # a group's rows are twins
-    repeats = cross_validate(Samples(features, groups % 2 == 0, groups), load_calculus_model().model.settings, 5)
+    count = len(EVERY_FEATURE)
+    features = random.normal(0, 1, (10, count))[groups] + random.normal(0, 0.01, (60, count))  # twins in a group
+    samples = Samples(features, groups % 2 == 0, np.array([Site(True)] * 60), groups)
+    repeats = [each.figures for each in cross_validate(samples, load_calculus_model().model.settings, 5)]
     assert len(repeats) == 10
     assert all(each["true_positives"] + each["false_negatives"] == 30 for each in repeats)
     assert (
         np.mean([each["accuracy"] for each in repeats]) < 75 < np.mean([each["training_accuracy"] for each in repeats])
     )
+
+
+def test_the_figures_of_a_confusion_table():
+    is_calculus, called = np.repeat([[1, 1, 0, 0], [1, 0, 1, 0]], [6, 2, 4, 28], axis=1).astype(bool)
+    figures = count_outcomes(is_calculus, called)
+    assert [figures[name] for name in ("accuracy", "sensitivity", "specificity", "precision")] == [85, 75, 87.5, 60]
 
 
 @pytest.mark.parametrize(("name", "has_calculi"), [("0003", False), ("0011", False), ("0013", True)])

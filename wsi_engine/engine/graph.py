@@ -36,7 +36,7 @@ from wsi_engine.vectors.tumor import TumorRule
 
 TILE_MULTIPLE = 16
 BATCH_TILES, LARGEST_BATCH = 4, 4800  # a task takes up to 4 × 4 tiles, which keeps scheduling cheap
-DESCRIBING_SHARE = 0.65  # of a slide's time, for the progress bar
+DESCRIBING_SHARE, SCORING_SHARE = 0.65, 0.15  # of a slide's time, for the progress bar
 
 
 class RunSettings(TumorRule):
@@ -88,20 +88,17 @@ class SlideGraph:
         surveyed, layout, step = self._data(survey), models.layout, models.layout.lattice_step
         home = self.draft.path / DRAFT_STORE if self.settings.keep_descriptors else self.draft.path
         self.job = self._unremembered(_create_job, self.draft.path, self.geometry, surveyed, home / DESCRIPTORS, layout)
-        blocks = self._outline_blocks(runs.unite([self.tissue, *survey.flaws.values()]))
-        found = {block: self._add(calculi.find_calculi, surveyed, models.calculi, block) for block in blocks}
-        described, work, batches = self._describe(survey, surveyed, models), self._batches(), {}
+        work, size, threshold = self._batches(), self.geometry.batch, self.settings.cancer_threshold
+        scored = self._score(work, self._describe(survey, surveyed, models), models)
+        found, batches = {}, {}
+        for block in self._outline_blocks(runs.unite([self.tissue, *survey.flaws.values()])):
+            glands = _touching(scored, calculi.surroundings(block), size)
+            found[block] = self._add(calculi.find_calculi, surveyed, models.calculi, block, *glands)
         for batch, tissue in work.items():
-            reached = tissue.grow(layout.reach + 2 * tiles.LATTICE_REACH * step)
-            needed = [
-                task
-                for region, tasks in zip(self.geometry.regions, described, strict=True)
-                for task in _touching(tasks, reached.relative_to(region), layout.block_size)
-            ]
             near = List(*_touching(found, tissue.cells(OUTLINE_SHRINK).grow(lumina.REACH), OUTLINE_BLOCK))
-            threshold = self.settings.cancer_threshold
-            batches[batch] = self._add(tiles.classify_batch, models.tissue, threshold, batch, near, *needed)
-        self._weigh({batches[batch]: tissue for batch, tissue in work.items()}, 1 - DESCRIBING_SHARE)
+            needed = _touching(scored, batch.grow(tiles.LATTICE_REACH * step), size)
+            batches[batch] = self._add(tiles.label_batch, threshold, batch, near, *needed)
+        self._weigh({batches[batch]: tissue for batch, tissue in work.items()}, 1 - DESCRIBING_SHARE - SCORING_SHARE)
         self._finish(survey.slide.version, batches, found, List(*found.values()))
 
     def relabel(self, job: tiles.Job, found: list[Calculus], slide: SlideVersion | None) -> None:
@@ -163,6 +160,22 @@ class SlideGraph:
             regions.append(blocks)
         self._weigh(work, DESCRIBING_SHARE)
         return regions
+
+    def _score(
+        self, work: dict[Box, Box], described: list[dict[Box, TaskRef]], models: SharedModels
+    ) -> dict[Box, TaskRef]:
+        """The task of each batch, which waits for the blocks within the model's reach."""
+        scored, layout = {}, models.layout
+        for batch, tissue in work.items():
+            reached = tissue.grow(layout.reach + 2 * tiles.LATTICE_REACH * layout.lattice_step)
+            needed = [
+                task
+                for region, tasks in zip(self.geometry.regions, described, strict=True)
+                for task in _touching(tasks, reached.relative_to(region), layout.block_size)
+            ]
+            scored[batch] = self._add(tiles.score_batch, models.tissue, batch, *needed)
+        self._weigh({scored[batch]: tissue for batch, tissue in work.items()}, SCORING_SHARE)
+        return scored
 
     def _batches(self) -> dict[Box, Box]:
         """Each batch whose lattice points tissue is interpolated from, and the bounds of the tissue near it."""

@@ -1,4 +1,4 @@
-"""The two passes over a slide's pixels: describe blocks, then classify batches of tiles."""
+"""The passes over a slide: describe blocks of pixels, then score and label batches of tiles."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,6 +14,7 @@ from wsi_engine.imaging.jit import kernel
 from wsi_engine.labels import TISSUE_CLASSES, Label
 from wsi_engine.models.base import Layout, Model
 from wsi_engine.models.calculi import Calculus
+from wsi_engine.models.calculus_sites import GlandMap
 from wsi_engine.models.inference import describe_box, paint, points_around, score_points
 from wsi_engine.results.store import OUTLINE_SHRINK, SlideStore, StoredDescriptors
 from wsi_engine.slides.view import View
@@ -55,12 +56,10 @@ def read_tissue(view: View, survey: Survey, index: int, box: Box) -> np.ndarray:
     return rgba
 
 
-def classify_batch(
-    job: Job, model: Model, threshold: float, batch: Box, calculi: Sequence[list[Calculus]], *_described: None
-) -> list[int]:
-    """Write a batch's labels and probabilities, and count its stroma, benign and cancer pixels."""
+def score_batch(job: Job, model: Model, batch: Box, *_described: None) -> GlandMap:
+    """Write a batch's probabilities, and return where its glands are."""
     geometry, step = job.store.geometry, model.layout.lattice_step
-    lattice = batch.cells(step).grow(LATTICE_REACH)
+    lattice = batch.cells(step)
     probabilities = np.zeros((*lattice.shape, len(TISSUE_CLASSES)), np.uint8)
     near_tissue = _near_tissue(job.tissue, lattice, step)
     wanted = runs.bounds(runs.find_runs(near_tissue, lattice.left, lattice.top))
@@ -70,36 +69,36 @@ def classify_batch(
         if not points.is_empty:
             paste(probabilities, lattice, score_points(model, stored, points), points.shift(x, y))
     probabilities *= near_tissue[..., None]
-    inner = batch.cells(step)
-    job.store.probabilities.write_block(inner, probabilities[inner.relative_to(lattice).slices])
+    job.store.probabilities.write_block(lattice, probabilities)
+    return GlandMap.sample(probabilities, step).placed_at(batch)
+
+
+def label_batch(
+    job: Job, threshold: float, batch: Box, calculi: Sequence[list[Calculus]], *_scored: GlandMap
+) -> list[int]:
+    """Write a batch's labels from the stored probabilities, and count its stroma, benign and cancer pixels."""
 
     def foreground(index: int, box: Box) -> np.ndarray:
-        return job.descriptors[index].foreground(box.relative_to(geometry.regions[index]))
+        return job.descriptors[index].foreground(box.relative_to(job.store.geometry.regions[index]))
 
-    return _write_labels(job, threshold, batch, probabilities, foreground, list(chain(*calculi)))
+    return _write_labels(job, threshold, batch, foreground, list(chain(*calculi)))
 
 
 def relabel_batch(job: Job, threshold: float, batch: Box, calculi: Sequence[Calculus]) -> list[int]:
-    """What `classify_batch` would give at another threshold, from the stored probabilities."""
-    lattice = batch.cells(job.store.geometry.lattice_step).grow(LATTICE_REACH)
-    probabilities = job.store.probabilities.levels[0].read(lattice)
+    """What `label_batch` would give at another threshold, once the descriptors are gone."""
 
     def foreground(_: int, box: Box) -> np.ndarray:
         return job.store.labels.levels[0].read(box) > 0
 
-    return _write_labels(job, threshold, batch, probabilities, foreground, calculi)
+    return _write_labels(job, threshold, batch, foreground, calculi)
 
 
 def _write_labels(
-    job: Job,
-    threshold: float,
-    batch: Box,
-    probabilities: np.ndarray,
-    foreground: Callable[[int, Box], np.ndarray],
-    calculi: Sequence[Calculus],
+    job: Job, threshold: float, batch: Box, foreground: Callable[[int, Box], np.ndarray], calculi: Sequence[Calculus]
 ) -> list[int]:
     geometry, step = job.store.geometry, job.store.geometry.lattice_step
     lattice, labels = batch.cells(step).grow(LATTICE_REACH), np.zeros(batch.shape, np.uint8)
+    probabilities = job.store.probabilities.levels[0].read(lattice)
     on_tissue = tissue_bounds(job.tissue, batch)
     for index, region in enumerate(geometry.regions):
         if region.overlaps(on_tissue):

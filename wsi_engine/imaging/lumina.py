@@ -24,8 +24,13 @@ LONGEST_RIM = 1.8  # times that of a disk of the same area
 LEAST_CLEAR_RIM = 0.06
 GLASS_GRAY, DIMMEST_LUMEN = 240, 165
 LEAST_SMOOTH_SHARE = 0.45
+STAINED = 10  # H&E has more magenta than this
 EDGE = 2 * RIM + 1  # the margin that a body needs to the border
 REACH = LARGEST_SIDE // 2 + max(NECKS) + EDGE
+RAYS = 32  # from a body's center to the wall of its lumen, up to REACH away
+WALL_DEPTH = 3  # how far they enter it, to the middle of a lining
+_DIRECTIONS = np.exp(2j * np.pi * np.arange(RAYS) / RAYS).view(float).reshape(RAYS, 1, 2)
+_RAY_STEPS = np.rint(_DIRECTIONS * np.arange(REACH)[:, None]).astype(np.int32)
 
 
 class Thresholds(NamedTuple):
@@ -46,7 +51,7 @@ def find_thresholds(samples: Iterable[np.ndarray]) -> Thresholds:
     """
     histograms = np.zeros((2, 256), np.int64)
     for rgba in samples:
-        histograms += [np.bincount(image[magenta(rgba) > 10], minlength=256) for image in _maps(rgba)]
+        histograms += [np.bincount(image[magenta(rgba) > STAINED], minlength=256) for image in _maps(rgba)]
     balanced = histograms.copy()
     balanced[[0, 1], [0, GLASS_GRAY]] += histograms.sum(axis=1)
     flat, gray = map(otsu, balanced)
@@ -61,6 +66,8 @@ class Body(NamedTuple):
     smooth_rim: float
     smooth_share: float
     fullness: float  # its area over that of the ellipse with the same moments
+    is_stained: bool = True  # unlike black ink, dust, and the edge of a coverslip
+    wall: np.ndarray = np.empty((0, 2), np.int32)  # rows of (x, y) in its lumen's wall, from the corner of the box
 
     def cropped(self) -> "Body":
         box = runs.bounds(runs.find_runs(self.mask)).grow(2 * RIM).clip(Box.of_shape(self.mask.shape))
@@ -87,7 +94,21 @@ def find_lumina(rgba: np.ndarray, tissue: np.ndarray, thresholds: Thresholds) ->
     measures = runs.measure_components(walls, component, empty)
     is_wall = (measures[:, 2:4] - measures[:, :2]).max(axis=1, initial=0) > LARGEST_DEBRIS
     lumina = runs.drop_small(runs.invert(walls[is_wall[component]], extent), SMALLEST_LUMEN)
-    return runs.to_mask(lumina, extent) & tissue, bodies
+    mask = runs.to_mask(lumina, extent) & tissue
+    return mask, [body._replace(is_stained=_is_stained(body, rgba), wall=_wall(body.box, mask)) for body in bodies]
+
+
+def _is_stained(body: Body, rgba: np.ndarray) -> bool:
+    return _share(magenta(rgba[body.box.slices]) > STAINED, body.mask) > 0.5
+
+
+def _wall(box: Box, lumina: np.ndarray) -> np.ndarray:
+    """Where rays from the center of a box leave the lumina, counted from its corner. Some may never do so."""
+    points = _RAY_STEPS + box.center()[:2]
+    seen = points[:, :-WALL_DEPTH].clip(0, np.subtract(lumina.shape[::-1], 1))
+    is_wall = ~lumina[seen[..., 1], seen[..., 0]] & (seen == points[:, :-WALL_DEPTH]).all(axis=2)
+    rays = np.flatnonzero(is_wall.any(axis=1))
+    return points[rays, is_wall[rays].argmax(axis=1) + WALL_DEPTH] - box[:2]
 
 
 def _bodies(gray: np.ndarray, clear: np.ndarray, smooth: np.ndarray, tissue: np.ndarray) -> list[Body]:

@@ -1,6 +1,6 @@
 """The `calculi` model: principal components of a candidate's features, and an RBF SVM on them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -11,19 +11,38 @@ from wsi_engine.imaging import lumina, runs
 from wsi_engine.imaging.boxes import Box, read_mirrored
 from wsi_engine.imaging.lumina import Body, Thresholds
 from wsi_engine.models.base import sigmoid
-from wsi_engine.models.calculus_features import FEATURE_SETS, ZOOM, Candidate, describe_body
+from wsi_engine.models.calculus_features import FEATURE_SETS, STRUCTURE, ZOOM, describe_body
+from wsi_engine.models.calculus_sites import SHRINK, GlandMap, Site
 from wsi_engine.models.svm import SLOPE, Svm
 from wsi_engine.slides.planes import ArrayPlane, ResampledPlane
 
-SHRINK = 4  # pixels of a tissue model to a pixel of the candidates
 IMAGE_MARGIN = 64  # an image is mirrored this far, so that a body which its edge cuts is whole again
 
 
 class CalculusSettings(BaseModel):
+    """A file without a setting gets its default, so a default never changes. Training starts from a file's."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     features: Literal["paper", "shape", "all"] = Field(default="shape", description="the paper's 70, ours, or both")
     seed: int = Field(default=0, ge=0, description="seed of the folds")
+    fine_structure: bool = Field(default=False, description="ours include grain, layers, edge and hue")
+    stained_only: bool = Field(default=False, description="what has no H&E is no calculus")
+    least_gland_share: float = Field(default=0, ge=0, le=1, description="of epithelium under and around a calculus")
+    most_cancer_share: float = Field(default=1, ge=0, le=1, description="of that epithelium")
+    least_lining: float = Field(default=0, ge=0, le=1, description="the share of epithelium in its lumen's wall")
+
+    def admits(self, site: Site) -> bool:
+        """Calculi lie in benign glands. A dense body in a cancer gland is nearly always a secretion."""
+        is_in_gland = site.gland_share >= self.least_gland_share and site.lining >= self.least_lining
+        is_benign = site.cancer_share <= self.most_cancer_share
+        return is_in_gland and is_benign and (site.is_stained or not self.stained_only)
+
+    @property
+    def columns(self) -> np.ndarray:
+        """The features that the classifier takes."""
+        chosen = FEATURE_SETS[self.features]
+        return np.concatenate([chosen, STRUCTURE]) if self.fine_structure and self.features != "paper" else chosen
 
 
 class Calculus(NamedTuple):
@@ -35,7 +54,7 @@ class CalculusModel:
     kind = "calculi"
 
     def __init__(self, settings: CalculusSettings, center: np.ndarray, projection: np.ndarray, svm: Svm) -> None:
-        count = len(FEATURE_SETS[settings.features])
+        count = len(settings.columns)
         fits = center.shape == projection.shape[:1] == (count,) and projection.ndim == 2
         if not (fits and center.dtype == projection.dtype == np.float64 and svm.fits(projection.shape[1])):
             raise ValueError("its classifier does not fit its features")
@@ -53,16 +72,18 @@ class CalculusModel:
 
     def score(self, features: np.ndarray) -> np.ndarray:
         """From 0 to 1 for each row of all features. Above 0.5 is a calculus."""
-        chosen = features[:, FEATURE_SETS[self.settings.features]]
+        chosen = features[:, self.settings.columns]
         return sigmoid(SLOPE * self.svm.decide((chosen - self.center) @ self.projection))
 
-    def select(self, candidates: Sequence[Candidate]) -> list[Calculus]:
-        scores = (float(self.score(candidate.features[None])[0]) for candidate in candidates)
-        return [
-            Calculus(runs.find_runs(body.mask, *body.box[:2]), score)
-            for (body, _), score in zip(candidates, scores, strict=True)
-            if score > 0.5
-        ]
+    def select(self, bodies: Iterable[Body], read: Callable[[Box], np.ndarray], glands: GlandMap) -> list[Calculus]:
+        """The calculi among the candidates. `read` is as for `describe_body`."""
+        calculi = []
+        for body in bodies:
+            if self.settings.admits(glands.site(body)):
+                (score,) = self.score(describe_body(body, read, self.settings.columns)[None]).tolist()
+                if score > 0.5:
+                    calculi.append(Calculus(runs.find_runs(body.mask, *body.box[:2]), score))
+        return calculi
 
 
 def reduce_image(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,15 +95,20 @@ def reduce_image(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return coarse, fine
 
 
-def image_candidates(coarse: np.ndarray, fine: np.ndarray, thresholds: Thresholds) -> Iterator[Candidate]:
-    """The candidates of an image in memory, given at their own pixel size and ZOOM times finer."""
+def image_candidates(
+    coarse: np.ndarray, fine: np.ndarray, thresholds: Thresholds
+) -> tuple[list[Body], Callable[[Box], np.ndarray]]:
+    """The candidates of an image in memory, given at their own pixel size and ZOOM times finer, and a `read`."""
     extent = Box.of_shape(coarse.shape)
     mirrored = read_mirrored(ArrayPlane(coarse).read, extent, extent.grow(IMAGE_MARGIN))
     _, bodies = lumina.find_lumina(mirrored, np.ones(mirrored.shape[:2], bool), thresholds)
     read = partial(read_mirrored, ArrayPlane(fine).read, Box.of_shape(fine.shape))
-    return (
-        describe_body(body, read) for body in bodies_centered_in(bodies, -IMAGE_MARGIN, -IMAGE_MARGIN, extent.grow(1))
-    )
+    return bodies_centered_in(bodies, -IMAGE_MARGIN, -IMAGE_MARGIN, extent.grow(1)), read
+
+
+def image_glands(probabilities: np.ndarray, step: int) -> GlandMap:
+    """The map for `image_candidates`, from a tissue model's probabilities of the whole image."""
+    return GlandMap.sample(probabilities, step).mirrored(IMAGE_MARGIN)
 
 
 def bodies_centered_in(bodies: Sequence[Body], left: int, top: int, box: Box) -> list[Body]:

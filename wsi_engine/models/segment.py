@@ -13,7 +13,8 @@ from wsi_engine.imaging.lumina import find_thresholds
 from wsi_engine.imaging.stains import Stain, stain_of
 from wsi_engine.labels import Label
 from wsi_engine.models.base import Model
-from wsi_engine.models.calculi import SHRINK, CalculusModel, image_candidates, reduce_image
+from wsi_engine.models.calculi import CalculusModel, image_candidates, image_glands, reduce_image
+from wsi_engine.models.calculus_sites import SHRINK, GlandMap
 from wsi_engine.models.file import load_calculus_model, load_tissue_model
 from wsi_engine.models.inference import DescribedImage, predict
 from wsi_engine.slides.slide import COARSEST_MPP, FINEST_MPP
@@ -40,15 +41,16 @@ def segment(
     original = _rgba(rgb)
     rgba, frame = resample_image(original, mpp, model.layout.mpp)
     described = DescribedImage(model, rgba, stain or stain_of([rgba]))
-    labels = predict(model, described, described.image).labels
+    labels, probabilities, _ = predict(model, described, described.image)
     if calculi:
-        _paint_calculi(labels, rgba, load_calculus_model(None if calculi is True else calculi).model)
+        glands = image_glands(probabilities, model.layout.lattice_step)
+        _paint_calculi(labels, rgba, glands, load_calculus_model(None if calculi is True else calculi).model)
     return resize_labels(labels, original.shape[:2], (1 / frame.downsample[0], 1 / frame.downsample[1]))
 
 
-def _paint_calculi(labels: np.ndarray, rgba: np.ndarray, model: CalculusModel) -> None:
+def _paint_calculi(labels: np.ndarray, rgba: np.ndarray, glands: GlandMap, model: CalculusModel) -> None:
     coarse, fine = reduce_image(rgba)
-    for calculus in model.select(list(image_candidates(coarse, fine, find_thresholds([coarse])))):
+    for calculus in model.select(*image_candidates(coarse, fine, find_thresholds([coarse])), glands):
         runs.fill(labels, calculus.runs, np.uint8(Label.CALCULUS), 0, 0, SHRINK)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from wsi_engine.errors import InputError
 from wsi_engine.models.calculi import CalculusModel, CalculusSettings
-from wsi_engine.models.calculus_features import FEATURE_SETS
+from wsi_engine.models.calculus_sites import Site
 from wsi_engine.training.calculus_samples import Labelled
 from wsi_engine.training.svm import svm_arrays
 
@@ -20,14 +20,26 @@ REPEATS, FOLDS, INNER_FOLDS = 10, 5, 3
 class Samples(NamedTuple):
     features: np.ndarray
     is_calculus: np.ndarray
+    sites: np.ndarray  # rows of a Site
     groups: np.ndarray
 
     def at(self, rows: np.ndarray) -> "Samples":
         return Samples(*(column[rows] for column in self))
 
+    def admitted_by(self, settings: CalculusSettings) -> np.ndarray:
+        return np.array([settings.admits(Site(*row)) for row in self.sites], bool)
+
+    def called_by(self, model: CalculusModel) -> np.ndarray:
+        """Which of them a run would count."""
+        return (model.score(self.features) > 0.5) & self.admitted_by(model.settings)
+
     @classmethod
     def of(cls, images: Sequence[Labelled]) -> "Samples":
-        rows = [(*row, image.group) for image in images for row in zip(image.features, image.is_calculus, strict=True)]
+        rows = [
+            (*row, image.group)
+            for image in images
+            for row in zip(image.features, image.is_calculus, image.sites, strict=True)
+        ]
         if not rows:
             raise InputError("No labelled object became a candidate. Mark calculi, and a Region around them.")
         return cls(*map(np.array, zip(*rows, strict=True)))
@@ -41,12 +53,18 @@ class Tuning(NamedTuple):
     balance: float = 0.5  # 1 weighs the two classes alike, and 0 each candidate
 
 
-KERNELS = (3, 0.1), (1, 1), (3, 0.3), (10, 0.03)
-TUNINGS = [Tuning(penalty, sharpness, balance) for penalty, sharpness in KERNELS for balance in (0.5, 1)]
+KERNELS = (1, 0.1), (1, 1), (3, 0.3), (10, 0.03)
+TUNINGS = [Tuning(penalty, sharpness, balance) for penalty, sharpness in KERNELS for balance in (0.25, 0.5)]
 
 
 def fit_calculi(samples: Samples, settings: CalculusSettings) -> CalculusModel:
-    """Choose the SVM's tuning by cross-validation inside these samples, and fit it to them all."""
+    """Choose the SVM's tuning by cross-validation inside these samples, and fit it to them all.
+
+    The fit ignores the map of glands, so that it holds for every model of tissue.
+    """
+    from sklearn.metrics import fbeta_score
+
+    samples = samples.at(np.array([settings.admits(Site(is_stained)) for is_stained, *_ in samples.sites], bool))
     if samples.is_calculus.all() or not samples.is_calculus.any():
         raise InputError("Training needs candidates that are calculi and others that are not. Mark more of both.")
     if min(len(set(samples.groups[samples.is_calculus == flag])) for flag in (False, True)) < 2 * INNER_FOLDS:
@@ -54,12 +72,11 @@ def fit_calculi(samples: Samples, settings: CalculusSettings) -> CalculusModel:
     splits = _splits(samples, INNER_FOLDS, settings.seed)
 
     def merit(tuning: Tuning) -> float:
-        """Most candidates on a slide are no calculi, so specificity counts double."""
+        """The F-score in which precision counts double, since most candidates on a slide are no calculi."""
         called = np.zeros(len(samples.groups), bool)
         for training, test in splits:
             called[test] = _fit(samples.at(training), settings, tuning).score(samples.features[test]) > 0.5
-        outcomes = count_outcomes(samples.is_calculus, called)
-        return outcomes["sensitivity"] + 2 * outcomes["specificity"]
+        return fbeta_score(samples.is_calculus, called, beta=0.5, zero_division=0)
 
     return _fit(samples, settings, max(TUNINGS, key=merit))
 
@@ -68,7 +85,8 @@ def _splits(samples: Samples, folds: int, seed: int) -> list[tuple[np.ndarray, n
     from sklearn.model_selection import StratifiedGroupKFold
 
     with warnings.catch_warnings(action="ignore"):  # a class may have fewer members than there are folds
-        return list(StratifiedGroupKFold(folds, shuffle=True, random_state=seed).split(*samples))
+        splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
+        return list(splitter.split(samples.features, samples.is_calculus, samples.groups))
 
 
 def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> CalculusModel:
@@ -77,7 +95,7 @@ def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> Calcul
     from sklearn.preprocessing import StandardScaler
     from sklearn.svm import SVC
 
-    chosen, is_calculus = samples.features[:, FEATURE_SETS[settings.features]], samples.is_calculus
+    chosen, is_calculus = samples.features[:, settings.columns], samples.is_calculus
     scaler = StandardScaler().fit(chosen)
     analysis = PCA(KEPT_VARIANCE, svd_solver="full").fit(scaler.transform(chosen))
     projection = analysis.components_.T / scaler.scale_[:, None]
@@ -89,7 +107,7 @@ def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> Calcul
 
 
 def count_outcomes(is_calculus: np.ndarray, called: np.ndarray) -> dict[str, float]:
-    """A column of the paper's Table 1."""
+    """A column of the paper's Table 1, and the precision."""
     true_negatives, false_positives, false_negatives, true_positives = np.bincount(
         2 * is_calculus + called, minlength=4
     )
@@ -101,6 +119,7 @@ def count_outcomes(is_calculus: np.ndarray, called: np.ndarray) -> dict[str, flo
         "accuracy": percent(true_positives + true_negatives, false_positives + false_negatives),
         "sensitivity": percent(true_positives, false_negatives),
         "specificity": percent(true_negatives, false_positives),
+        "precision": percent(true_positives, false_positives),
         "true_negatives": int(true_negatives),
         "false_positives": int(false_positives),
         "false_negatives": int(false_negatives),
@@ -108,9 +127,14 @@ def count_outcomes(is_calculus: np.ndarray, called: np.ndarray) -> dict[str, flo
     }
 
 
-def cross_validate(samples: Samples, settings: CalculusSettings, folds: int) -> list[dict[str, float]]:
+class Repeat(NamedTuple):
+    called: np.ndarray  # each candidate, by a model that never saw its group
+    figures: dict[str, float]
+
+
+def cross_validate(samples: Samples, settings: CalculusSettings, folds: int) -> list[Repeat]:
     """The paper's Table 1, with each group kept on one side of every split."""
-    features, is_calculus, groups = samples
+    _, is_calculus, _, groups = samples
     if not 2 <= folds <= len(set(groups)):
         raise InputError(f"{len(set(groups))} slides or groups cannot be split into {folds} folds. Give fewer --folds.")
     repeats = []
@@ -120,11 +144,25 @@ def cross_validate(samples: Samples, settings: CalculusSettings, folds: int) -> 
             start = time.perf_counter()
             model = fit_calculi(samples.at(training), settings)
             seconds.append(time.perf_counter() - start)
-            fits.append(100 * np.mean((model.score(features[training]) > 0.5) == is_calculus[training]))
-            called[test] = model.score(features[test]) > 0.5
+            fits.append(100 * np.mean(samples.at(training).called_by(model) == is_calculus[training]))
+            called[test] = samples.at(test).called_by(model)
         extras = {"training_accuracy": float(np.mean(fits)), "training_seconds": float(np.mean(seconds))}
-        repeats.append(count_outcomes(is_calculus, called) | extras)
+        repeats.append(Repeat(called, count_outcomes(is_calculus, called) | extras))
     return repeats
+
+
+def _mean_figures(repeats: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {name: float(np.mean([each[name] for each in repeats])) for name in repeats[0]}
+
+
+def _parts(samples: Samples, repeats: Sequence[Repeat]) -> dict[str, dict[str, float]]:
+    """The largest group and the rest, each alone, because one large group can decide the pooled figures."""
+    names, counts = np.unique(samples.groups, return_counts=True)
+    is_largest = samples.groups == names[counts.argmax()]
+    return {
+        name: _mean_figures([count_outcomes(samples.is_calculus[rows], each.called[rows]) for each in repeats])
+        for name, rows in (("largest_group", is_largest), ("other_groups", ~is_largest))
+    }
 
 
 class CalculusEvaluation(NamedTuple):
@@ -144,14 +182,17 @@ def evaluate_calculi(
         "marked_calculi": marked,
         "finder_recall": 100 * sum(image.found for image in images) / marked if marked else np.nan,
     }
+    ruled_out = ~samples.admitted_by(settings)
+    overall["calculi_ruled_out"] = int((ruled_out & samples.is_calculus).sum())
+    overall["other_candidates_ruled_out"] = int((ruled_out & ~samples.is_calculus).sum())
     unseen = [image for image in images if image.identity not in seen and image.features]
     if unseen:
-        features, is_calculus, _ = Samples.of(unseen)
-        outcomes = count_outcomes(is_calculus, model.score(features) > 0.5)
+        new = Samples.of(unseen)
+        outcomes = count_outcomes(new.is_calculus, new.called_by(model))
         overall |= {f"model_{name}_on_unseen": value for name, value in outcomes.items()}
     can_split = len(set(samples.groups[samples.is_calculus])) >= FOLDS
     repeats = cross_validate(samples, settings, folds or FOLDS) if folds or can_split else []
-    overall |= {
-        f"cross_validated_{name}": float(np.mean([each[name] for each in repeats])) for name in (repeats or [{}])[0]
-    }
-    return CalculusEvaluation(repeats, overall, [image.identity for image in images if image.identity in seen])
+    table = [each.figures for each in repeats]
+    parts = {"cross_validated": _mean_figures(table), **_parts(samples, repeats)} if repeats else {}
+    overall |= {f"{part}_{name}": value for part, figures in parts.items() for name, value in figures.items()}
+    return CalculusEvaluation(table, overall, [image.identity for image in images if image.identity in seen])

@@ -2,33 +2,44 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import shapely
-from distributed import Client
+from distributed import Client, Future
 from pydantic import BaseModel, Field
 
-from wsi_engine.engine.calculi import block_candidates
+from wsi_engine.engine.calculi import block_candidates, feature_view, surroundings
 from wsi_engine.engine.cluster import share
-from wsi_engine.engine.survey import Survey
+from wsi_engine.engine.survey import Survey, tissue_bounds
+from wsi_engine.engine.tiles import read_tissue
 from wsi_engine.imaging import lumina, pixels
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.models.calculi import image_candidates, reduce_image
-from wsi_engine.models.calculus_features import Candidate
+from wsi_engine.imaging.stains import Stain, measure_stain, sample_colors
+from wsi_engine.models.base import Model
+from wsi_engine.models.calculi import image_candidates, image_glands, reduce_image
+from wsi_engine.models.calculus_features import describe_body
+from wsi_engine.models.calculus_sites import GlandMap, Site
+from wsi_engine.models.inference import DescribedImage, score_points
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
 from wsi_engine.settings import checked
 from wsi_engine.slides.tables import read_table
 from wsi_engine.slides.view import resample_image
-from wsi_engine.training.annotated_slides import placed_shapes
+from wsi_engine.training.annotated_slides import TILE_SIZE, placed_shapes
 from wsi_engine.training.classes import CALCULUS, UNLABELLED, ClassMap
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import IMAGE_HEADINGS, annotated_slides
-from wsi_engine.training.fields import open_image
+from wsi_engine.training.fields import SLIDE_CONTEXT, open_image
 
 MPP = lumina.MPP / OUTLINE_SHRINK
+
+
+class Candidate(NamedTuple):
+    body: lumina.Body
+    features: np.ndarray
+    site: Site
 
 
 class Labelled(NamedTuple):
@@ -38,6 +49,7 @@ class Labelled(NamedTuple):
     identity: str
     features: list[np.ndarray]
     is_calculus: list[bool]
+    sites: list[Site]
     marked: int  # calculi in the labels
     found: int  # those that became candidates
 
@@ -51,31 +63,66 @@ class _Row(BaseModel):
     group: str | None = None
 
 
-def labelled_candidates(client: Client, datasets: Sequence[Dataset]) -> list[Labelled]:
-    found = []
+def labelled_candidates(client: Client, datasets: Sequence[Dataset], tissue: Model | None = None) -> list[Labelled]:
+    """Without a model of tissue, every candidate counts as lying in a benign gland."""
+    found, model = [], share(client, tissue) if tissue else None
     for dataset in datasets:
         if dataset.annotations and dataset.annotations.suffix.lower() == ".csv":
-            found += _from_list(client, dataset, dataset.annotations)
+            found += _from_list(client, dataset, dataset.annotations, model)
         else:
-            found += [_from_slide(client, *slide, dataset) for slide in annotated_slides(client, dataset, MPP)]
+            found += [_from_slide(client, *slide, dataset, model) for slide in annotated_slides(client, dataset, MPP)]
     return found
 
 
-def _from_slide(client: Client, survey: Survey, path: Path, group: str, dataset: Dataset) -> Labelled:
+def _from_slide(
+    client: Client, survey: Survey, path: Path, group: str, dataset: Dataset, model: Future | None
+) -> Labelled:
     geometries, meanings = placed_shapes(survey, path, dataset)
     geometries = shapely.transform(geometries, lambda points: points / OUTLINE_SHRINK)
     tree, shared = shapely.STRtree(geometries), share(client, survey)
     blocks = survey.slide.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK)
     near = [block for block in blocks if len(tree.query(shapely.box(*block.grow(lumina.REACH))))]
-    parts = client.gather([client.submit(_block_candidates, shared, block, pure=False) for block in near])
+    parts = client.gather([client.submit(_block_candidates, shared, block, model, pure=False) for block in near])
     return _label([each for part in parts for each in part], geometries, meanings, group, survey.slide.fingerprint)
 
 
-def _block_candidates(survey: Survey, block: Box) -> list[Candidate]:
-    return block_candidates(survey, block)[1]
+def _block_candidates(survey: Survey, block: Box, model: Model | None) -> list[Candidate]:
+    _, bodies = block_candidates(survey, block)
+    around = surroundings(block)
+    glands = GlandMap.join(_slide_glands(survey, around, model), around) if model and bodies else None
+    with feature_view(survey) as view:
+        return _describe(bodies, view.read, glands)
 
 
-def _from_list(client: Client, dataset: Dataset, table: Path) -> list[Labelled]:
+def _slide_glands(survey: Survey, box: Box, model: Model) -> Iterator[GlandMap]:
+    """The map of each tile with tissue in a box of the frame, scored with its real neighbors."""
+    with survey.slide.version.view(survey.slide.frame) as view:
+        for index, region in enumerate(survey.slide.regions):
+            image, step = Box.of_shape(region.shape), model.layout.lattice_step
+            for block in box.relative_to(region).clip(image).blocks(TILE_SIZE):
+                tile, window = block.clip(image), block.grow(SLIDE_CONTEXT).clip(image)
+                placed = tile.shift(region.left, region.top)
+                if not tissue_bounds(survey.tissue, placed.clip(box)).is_empty:
+                    described = DescribedImage(model, read_tissue(view, survey, index, window), survey.stain)
+                    probabilities = score_points(model, described, tile.relative_to(window).cells(step))
+                    yield GlandMap.sample(probabilities, step).placed_at(placed)
+
+
+def _image_glands(rgba: np.ndarray, stain: Stain, model: Model) -> GlandMap:
+    described, step = DescribedImage(model, rgba, stain), model.layout.lattice_step
+    return image_glands(score_points(model, described, described.image.cells(step)), step)
+
+
+def _describe(
+    bodies: Sequence[lumina.Body], read: Callable[[Box], np.ndarray], glands: GlandMap | None
+) -> list[Candidate]:
+    return [
+        Candidate(body, describe_body(body, read), glands.site(body) if glands else Site(body.is_stained))
+        for body in bodies
+    ]
+
+
+def _from_list(client: Client, dataset: Dataset, table: Path, model: Future | None) -> list[Labelled]:
     required = {"image": IMAGE_HEADINGS, "x": ["x"], "y": ["y"], "label": ["label", "class"]}
     groups: dict[str, list[_Row]] = defaultdict(list)
     for cells in read_table(table, required, {"mpp": ["mpp"], "group": ["group"]}):
@@ -84,25 +131,32 @@ def _from_list(client: Client, dataset: Dataset, table: Path) -> list[Labelled]:
         groups[(row.group or row.image).casefold()].append(row)
     meanings = ClassMap(dataset.classes).look_up({row.label for rows in groups.values() for row in rows}, table)
     root = dataset.path.absolute()
-    futures = [client.submit(_label_group, root, *group, meanings, pure=False) for group in sorted(groups.items())]
+    futures = [
+        client.submit(_label_group, root, *group, meanings, model, pure=False) for group in sorted(groups.items())
+    ]
     return [image for images in client.gather(futures) for image in images]
 
 
-def _label_group(root: Path, group: str, rows: list[_Row], meanings: dict[str, int]) -> list[Labelled]:
-    """The images of a group share their thresholds, as the blocks of a slide do."""
-    images = {}
+def _label_group(
+    root: Path, group: str, rows: list[_Row], meanings: dict[str, int], model: Model | None
+) -> list[Labelled]:
+    """The images of a group share their thresholds and stain statistics, as the blocks of a slide do."""
+    images, colors = {}, []
     for name, mpp in sorted({(row.image, row.mpp) for row in rows}):
         original = pixels.from_image(open_image(root / name))
         rgba, frame = resample_image(original, mpp, MPP)
-        scales = reduce_image(rgba)
-        images[name] = scales, frame.coarser(OUTLINE_SHRINK), hashlib.sha256(original.data).hexdigest()[:16]
-    thresholds = lumina.find_thresholds([coarse for (coarse, _), _, _ in images.values()])
-    labelled = []
-    for name, (scales, frame, identity) in images.items():
+        colors.append(sample_colors(rgba))
+        identity = hashlib.sha256(original.data).hexdigest()[:16]
+        images[name] = rgba, reduce_image(rgba), frame.coarser(OUTLINE_SHRINK), identity
+    thresholds = lumina.find_thresholds([coarse for _, (coarse, _), _, _ in images.values()])
+    labelled, stain = [], measure_stain(np.concatenate(colors))
+    for name, (rgba, scales, frame, identity) in images.items():
+        bodies, read = image_candidates(*scales, thresholds)
+        candidates = _describe(bodies, read, _image_glands(rgba, stain, model) if model and bodies else None)
         own = [row for row in rows if row.image == name]
         points = np.asarray(shapely.points(np.divide([(row.x, row.y) for row in own], frame.downsample)))
         labels = np.array([meanings[row.label] for row in own])
-        labelled.append(_label(list(image_candidates(*scales, thresholds)), points, labels, group, identity))
+        labelled.append(_label(candidates, points, labels, group, identity))
     return labelled
 
 
@@ -114,18 +168,19 @@ def _label(
     A Calculus makes it one, Ignore leaves it out, and any other class makes it a negative.
     """
     tree, is_point = shapely.STRtree(geometries), shapely.get_dimensions(geometries) == 0
-    features, is_calculus = [], []
+    features, is_calculus, sites = [], [], []
     found: set[int] = set()
-    for body, values in candidates:
+    for body, values, site in candidates:
         near = np.sort(tree.query(shapely.box(*body.box)))
         on_it = [index for index in near[is_point[near]] if _covers(body, geometries[index])]
         around = near[shapely.contains_xy(geometries[near], *body.box.center()[:2]) & ~is_point[near]]
         deciding = on_it or around[-1:].tolist()
         if any(meanings[deciding] != UNLABELLED):
             features.append(values)
+            sites.append(site)
             is_calculus.append(CALCULUS in meanings[deciding])
             found.update(index for index in deciding if meanings[index] == CALCULUS)
-    return Labelled(group, identity, features, is_calculus, int((meanings == CALCULUS).sum()), len(found))
+    return Labelled(group, identity, features, is_calculus, sites, int((meanings == CALCULUS).sum()), len(found))
 
 
 def _covers(body: lumina.Body, point: shapely.Point) -> bool:
