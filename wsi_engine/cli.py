@@ -169,7 +169,6 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = add(_evaluate, "measure a model against annotated slides, pairs or patches")
     evaluate.add_argument("--out", type=Path, default=Path("evaluation"), metavar="DIR", help="(evaluation)")
     evaluate.add_argument("--folds", type=int, metavar="K", help="cross-validate training, keeping groups whole")
-    evaluate.add_argument("--tissue-model", metavar="NAME_OR_FILE", help="maps the glands for --model calculi")
     _add_training_options(evaluate)
     return parser
 
@@ -230,6 +229,7 @@ def _add_training_options(parser: argparse.ArgumentParser) -> None:
     calculi.add_argument(
         "--features", choices=("paper", "shape", "all"), help="the paper's 70, shape and layers, or both"
     )
+    calculi.add_argument("--tissue-model", metavar="NAME_OR_FILE", help="maps the glands that they lie in (network)")
     texture = parser.add_argument_group("training a texture model")
     texture.add_argument("--descriptor", type=int, metavar="1..10", help="a row of the paper's Table 2")
     texture.add_argument("--window", type=int, choices=(64, 128, 256), help="the window for benign against cancer")

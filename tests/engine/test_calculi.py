@@ -90,8 +90,8 @@ def test_qupath_annotations_train_and_evaluate_calculi(client, model, slide, tmp
         for name, shape in shapes
     ]
     (tmp_path / "a.geojson").write_text(json.dumps(features))
-    options = {"model": "calculi", "annotations": tmp_path, "client": client}
-    overall = wsi_engine.evaluate(slide, tmp_path / "evaluation", tissue_model=model, **options).overall
+    options = {"model": "calculi", "tissue_model": model, "annotations": tmp_path, "client": client}
+    overall = wsi_engine.evaluate(slide, tmp_path / "evaluation", **options).overall
     assert (overall["candidates"], overall["finder_recall"], overall["model_false_positives_on_unseen"]) == (5, 50, 4)
     wsi_engine.train(slide, tmp_path / "lab.wsimodel", **options)
     results = wsi_engine.run(slide, tmp_path / "out", model=model, calculi=tmp_path / "lab.wsimodel", client=client)
@@ -105,7 +105,7 @@ def test_cross_validation_keeps_groups_apart():
     groups = np.repeat(np.arange(10), 6)
     count = len(EVERY_FEATURE)
     features = random.normal(0, 1, (10, count))[groups] + random.normal(0, 0.01, (60, count))  # twins in a group
-    samples = Samples(features, groups % 2 == 0, np.array([Site(True)] * 60), groups)
+    samples = Samples(features, groups % 2 == 0, np.array([Site(True, 1, 0, 1)] * 60), groups)
     repeats = [each.figures for each in cross_validate(samples, load_calculus_model().model.settings, 5)]
     assert len(repeats) == 10
     assert all(each["true_positives"] + each["false_negatives"] == 30 for each in repeats)

@@ -15,12 +15,14 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.lumina import find_thresholds
 from wsi_engine.labels import Label
 from wsi_engine.models.calculi import CalculusModel, image_candidates, image_glands, reduce_image
-from wsi_engine.models.calculus_sites import GlandMap
+from wsi_engine.models.calculus_features import EVERY_FEATURE
+from wsi_engine.models.calculus_sites import GlandMap, Site
 from wsi_engine.models.file import load_calculus_model, save_model
 from wsi_engine.pipeline import report
 from wsi_engine.slides.scn_writer import Scan, write_scn
+from wsi_engine.training.calculi import STRICTEST, Samples, fit_calculi
 
-FORMAT_1 = Path(__file__).parents[1] / "data/calculi-format-1.wsimodel"  # written before the map of glands was used
+FORMAT_1 = Path(__file__).parents[1] / "released/calculi.wsimodel"  # written before the map of glands was used
 Y = 450
 WALLS = {450: Label.BENIGN, 1150: Label.STROMA, 1792: Label.BENIGN, 2500: Label.CANCER}  # 1792 is a seam of batches
 IN_BENIGN = [x for x, wall in WALLS.items() if wall == Label.BENIGN]
@@ -46,14 +48,11 @@ def slide(image, tmp_path_factory):
     return path
 
 
-def with_rules_of(rules, classifier, path):
-    """A model file that joins the classifier of one with the rules that another applies first."""
-    (model, provenance, _), names = (
-        load_calculus_model(classifier),
-        {"least_gland_share", "least_lining", "most_cancer_share"},
-    )
-    settings = model.settings.model_copy(update=load_calculus_model(rules).model.settings.model_dump(include=names))
-    save_model(path, CalculusModel(settings, model.center, model.projection, model.svm), provenance)
+def with_screening_of(screener, classifier, path):
+    """A model file that joins the screening of one with the classifier of another."""
+    (model, provenance, _), limits = load_calculus_model(classifier), load_calculus_model(screener).model.limits
+    settings = model.settings.model_copy(update={"screening": limits is not None})
+    save_model(path, CalculusModel(settings, model.center, model.projection, model.svm, limits), provenance)
     return path
 
 
@@ -62,7 +61,7 @@ def found(labels):
 
 
 def test_segment_counts_only_what_lies_in_a_benign_gland(image, model, tmp_path):
-    anywhere = with_rules_of(FORMAT_1, "calculi", tmp_path / "anywhere.wsimodel")
+    anywhere = with_screening_of(FORMAT_1, "calculi", tmp_path / "anywhere.wsimodel")
     assert found(wsi_engine.segment(image, 0.5, model, calculi=anywhere)) == list(WALLS)
     assert found(wsi_engine.segment(image, 0.5, model)) == IN_BENIGN
 
@@ -88,9 +87,18 @@ def test_evaluate_rules_out_what_a_run_does(client, slide, image, model, tmp_pat
     options = {"model": "calculi", "tissue_model": model, "mpp": 0.5, "client": client}
     for source, annotations in ((slide, tmp_path), (tmp_path, tmp_path / "a.csv")):
         overall = wsi_engine.evaluate(source, annotations=annotations, **options).overall
-        assert overall["calculi_ruled_out"] == overall["model_true_positives_on_unseen"] == 2
-    with pytest.raises(wsi_engine.InputError, match="--tissue-model"):
-        wsi_engine.evaluate(slide, tissue_model=model, client=client)
+        assert overall["calculi_screened_out"] == overall["model_true_positives_on_unseen"] == 2
+
+
+def test_training_loosens_only_the_limit_that_its_calculi_break():
+    """As under a model of tissue that takes the lining of glands for stroma."""
+    is_calculus, settings = np.arange(40) < 20, load_calculus_model().model.settings
+    features = np.random.default_rng(0).normal(is_calculus[:, None], 0.1, (40, len(EVERY_FEATURE)))
+    sites = np.array([Site(True, 0.9, 0.1, 0.05)] * 20 + [Site(True, 0.01, 0.9, 0.01)] * 20)
+    samples = Samples(features, is_calculus, sites, np.zeros(40))
+    fitted = fit_calculi(samples, settings)
+    assert fitted.limits == STRICTEST._replace(least_lining=0.05)
+    assert np.array_equal(samples.admitted_by(fitted), is_calculus)
 
 
 def test_a_body_without_stain_is_ruled_out(image):
@@ -99,8 +107,8 @@ def test_a_body_without_stain_is_ruled_out(image):
     coarse, fine = reduce_image(rgba(gray))
     bodies, _ = image_candidates(coarse, fine, find_thresholds([coarse]))
     benign = image_glands(np.full((57, 188, 3), (0, 255, 0), np.uint8), 16)
-    settings = load_calculus_model().model.settings
-    admitted = {4 * body.box.center().left: settings.admits(benign.site(body)) for body in bodies}
+    calculi = load_calculus_model().model
+    admitted = {4 * body.box.center().left: calculi.admits(benign.site(body)) for body in bodies}
     assert [is_admitted for _, is_admitted in sorted(admitted.items())] == [False, True, True, True]
 
 
@@ -124,6 +132,6 @@ def test_an_older_model_file_gives_the_calculi_that_it_gave(client, slide, model
 def test_real_stroma_holds_none(name, tmp_path):
     """No model of calculi was trained on these patches. They fool the older one, unless it is given the map."""
     rgb = np.asarray(Image.open(shared(f"other-organs/colon-stroma/images/nct-crc-{name}.jpg")))
-    mapped = with_rules_of("calculi", FORMAT_1, tmp_path / "mapped.wsimodel")
+    mapped = with_screening_of("calculi", FORMAT_1, tmp_path / "mapped.wsimodel")
     models = FORMAT_1, mapped, "calculi"
     assert [(wsi_engine.segment(rgb, 0.5, calculi=each) == Label.CALCULUS).any() for each in models] == [1, 0, 0]

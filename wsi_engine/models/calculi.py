@@ -12,7 +12,7 @@ from wsi_engine.imaging.boxes import Box, read_mirrored
 from wsi_engine.imaging.lumina import Body, Thresholds
 from wsi_engine.models.base import sigmoid
 from wsi_engine.models.calculus_features import FEATURE_SETS, STRUCTURE, ZOOM, describe_body
-from wsi_engine.models.calculus_sites import SHRINK, GlandMap, Site
+from wsi_engine.models.calculus_sites import SHRINK, GlandMap, Limits, Site
 from wsi_engine.models.svm import SLOPE, Svm
 from wsi_engine.slides.planes import ArrayPlane, ResampledPlane
 
@@ -27,16 +27,7 @@ class CalculusSettings(BaseModel):
     features: Literal["paper", "shape", "all"] = Field(default="shape", description="the paper's 70, ours, or both")
     seed: int = Field(default=0, ge=0, description="seed of the folds")
     fine_structure: bool = Field(default=False, description="ours include grain, layers, edge and hue")
-    stained_only: bool = Field(default=False, description="what has no H&E is no calculus")
-    least_gland_share: float = Field(default=0, ge=0, le=1, description="of epithelium under and around a calculus")
-    most_cancer_share: float = Field(default=1, ge=0, le=1, description="of that epithelium")
-    least_lining: float = Field(default=0, ge=0, le=1, description="the share of epithelium in its lumen's wall")
-
-    def admits(self, site: Site) -> bool:
-        """Calculi lie in benign glands. A dense body in a cancer gland is nearly always a secretion."""
-        is_in_gland = site.gland_share >= self.least_gland_share and site.lining >= self.least_lining
-        is_benign = site.cancer_share <= self.most_cancer_share
-        return is_in_gland and is_benign and (site.is_stained or not self.stained_only)
+    screening: bool = Field(default=False, description="a calculus is stained, and lies in a benign gland")
 
     @property
     def columns(self) -> np.ndarray:
@@ -53,22 +44,34 @@ class Calculus(NamedTuple):
 class CalculusModel:
     kind = "calculi"
 
-    def __init__(self, settings: CalculusSettings, center: np.ndarray, projection: np.ndarray, svm: Svm) -> None:
+    def __init__(
+        self, settings: CalculusSettings, center: np.ndarray, projection: np.ndarray, svm: Svm, limits: Limits | None
+    ) -> None:
         count = len(settings.columns)
         fits = center.shape == projection.shape[:1] == (count,) and projection.ndim == 2
         if not (fits and center.dtype == projection.dtype == np.float64 and svm.fits(projection.shape[1])):
             raise ValueError("its classifier does not fit its features")
         self.settings, self.center, self.projection, self.svm = settings, center, projection, svm
+        self.limits = limits  # of the screening
 
     @classmethod
     def from_parts(cls, settings: Mapping[str, object], arrays: Mapping[str, np.ndarray]) -> "CalculusModel":
         svm = Svm(*(arrays[f"svm.{name}"] for name in Svm._fields))
-        return cls(CalculusSettings.model_validate(settings), arrays["center"], arrays["projection"], svm)
+        checked = CalculusSettings.model_validate(settings)
+        limits = arrays["limits"].astype(float).reshape(len(Limits._fields)) if checked.screening else None
+        if limits is not None and not np.isfinite(limits).all():
+            raise ValueError("its limits are not numbers")
+        return cls(checked, arrays["center"], arrays["projection"], svm, None if limits is None else Limits(*limits))
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         svm = {f"svm.{name}": array for name, array in self.svm._asdict().items()}
-        return {"center": self.center, "projection": self.projection, **svm}
+        limits = {"limits": np.array(self.limits)} if self.limits else {}
+        return {"center": self.center, "projection": self.projection, **svm, **limits}
+
+    def admits(self, site: Site) -> bool:
+        """Whether a candidate passes the screening."""
+        return self.limits is None or self.limits.admit(site)
 
     def score(self, features: np.ndarray) -> np.ndarray:
         """From 0 to 1 for each row of all features. Above 0.5 is a calculus."""
@@ -79,7 +82,7 @@ class CalculusModel:
         """The calculi among the candidates. `read` is as for `describe_body`."""
         calculi = []
         for body in bodies:
-            if self.settings.admits(glands.site(body)):
+            if self.admits(glands.site(body)):
                 (score,) = self.score(describe_body(body, read, self.settings.columns)[None]).tolist()
                 if score > 0.5:
                     calculi.append(Calculus(runs.find_runs(body.mask, *body.box[:2]), score))

@@ -18,9 +18,21 @@ class Site(NamedTuple):
     """What may rule a candidate out before its features are taken."""
 
     is_stained: bool
-    gland_share: float = 1.0  # the probability of epithelium under it and in its wall
-    cancer_share: float = 0.0  # of that epithelium
-    lining: float = 1.0  # the probability of epithelium in its wall alone
+    gland_share: float  # the probability of epithelium under it and in its wall
+    cancer_share: float  # of that epithelium
+    lining: float  # the probability of epithelium in its wall alone
+
+
+class Limits(NamedTuple):
+    """Calculi lie in benign glands. A dense body in a cancer gland is nearly always a secretion."""
+
+    least_gland_share: float
+    most_cancer_share: float
+    least_lining: float
+
+    def admit(self, site: Site) -> bool:
+        is_in_gland = site.gland_share >= self.least_gland_share and site.lining >= self.least_lining
+        return site.is_stained and is_in_gland and site.cancer_share <= self.most_cancer_share
 
 
 class GlandMap(NamedTuple):

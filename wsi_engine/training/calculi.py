@@ -8,13 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_engine.errors import InputError
+from wsi_engine.models.base import Model
 from wsi_engine.models.calculi import CalculusModel, CalculusSettings
-from wsi_engine.models.calculus_sites import Site
+from wsi_engine.models.calculus_sites import Limits, Site
 from wsi_engine.training.calculus_samples import Labelled
 from wsi_engine.training.svm import svm_arrays
 
 KEPT_VARIANCE = 0.98
+STRICTEST = Limits(least_gland_share=0.3, most_cancer_share=0.6, least_lining=0.15)
+MOST_SCREENED_OUT = 0.02  # of the calculi in training, by each limit
 REPEATS, FOLDS, INNER_FOLDS = 10, 5, 3
+
+
+class CalculusTrainer(NamedTuple):
+    settings: CalculusSettings
+    tissue: Model  # maps the glands
 
 
 class Samples(NamedTuple):
@@ -26,12 +34,12 @@ class Samples(NamedTuple):
     def at(self, rows: np.ndarray) -> "Samples":
         return Samples(*(column[rows] for column in self))
 
-    def admitted_by(self, settings: CalculusSettings) -> np.ndarray:
-        return np.array([settings.admits(Site(*row)) for row in self.sites], bool)
+    def admitted_by(self, model: CalculusModel) -> np.ndarray:
+        return np.array([model.admits(Site(*row)) for row in self.sites], bool)
 
     def called_by(self, model: CalculusModel) -> np.ndarray:
         """Which of them a run would count."""
-        return (model.score(self.features) > 0.5) & self.admitted_by(model.settings)
+        return (model.score(self.features) > 0.5) & self.admitted_by(model)
 
     @classmethod
     def of(cls, images: Sequence[Labelled]) -> "Samples":
@@ -60,11 +68,12 @@ TUNINGS = [Tuning(penalty, sharpness, balance) for penalty, sharpness in KERNELS
 def fit_calculi(samples: Samples, settings: CalculusSettings) -> CalculusModel:
     """Choose the SVM's tuning by cross-validation inside these samples, and fit it to them all.
 
-    The fit ignores the map of glands, so that it holds for every model of tissue.
+    Only the limits depend on the map of glands, so the SVM holds for every model of tissue.
     """
     from sklearn.metrics import fbeta_score
 
-    samples = samples.at(np.array([settings.admits(Site(is_stained)) for is_stained, *_ in samples.sites], bool))
+    if settings.screening:
+        samples = samples.at(np.flatnonzero(Site(*samples.sites.T).is_stained))
     if samples.is_calculus.all() or not samples.is_calculus.any():
         raise InputError("Training needs candidates that are calculi and others that are not. Mark more of both.")
     if min(len(set(samples.groups[samples.is_calculus == flag])) for flag in (False, True)) < 2 * INNER_FOLDS:
@@ -103,7 +112,19 @@ def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> Calcul
     fitted = SVC(C=tuning.penalty, gamma=tuning.sharpness / chosen.shape[1], class_weight=weights)
     fitted.fit((chosen - scaler.mean_) @ projection, is_calculus)
     count = projection.shape[1]
-    return CalculusModel(settings, scaler.mean_, projection, svm_arrays(fitted, np.zeros(count), np.ones(count)))
+    svm, limits = svm_arrays(fitted, np.zeros(count), np.ones(count)), _fit_limits(samples.sites[is_calculus])
+    return CalculusModel(settings, scaler.mean_, projection, svm, limits if settings.screening else None)
+
+
+def _fit_limits(sites: np.ndarray) -> Limits:
+    """The strictest limits, loosened where this model of tissue would make them cost too many of these calculi."""
+    low = Site(*np.quantile(sites, MOST_SCREENED_OUT, axis=0, method="lower"))
+    high = Site(*np.quantile(sites, 1 - MOST_SCREENED_OUT, axis=0, method="higher"))
+    return Limits(
+        min(low.gland_share, STRICTEST.least_gland_share),
+        max(high.cancer_share, STRICTEST.most_cancer_share),
+        min(low.lining, STRICTEST.least_lining),
+    )
 
 
 def count_outcomes(is_calculus: np.ndarray, called: np.ndarray) -> dict[str, float]:
@@ -182,9 +203,9 @@ def evaluate_calculi(
         "marked_calculi": marked,
         "finder_recall": 100 * sum(image.found for image in images) / marked if marked else np.nan,
     }
-    ruled_out = ~samples.admitted_by(settings)
-    overall["calculi_ruled_out"] = int((ruled_out & samples.is_calculus).sum())
-    overall["other_candidates_ruled_out"] = int((ruled_out & ~samples.is_calculus).sum())
+    screened_out = ~samples.admitted_by(model)
+    overall["calculi_screened_out"] = int((screened_out & samples.is_calculus).sum())
+    overall["other_candidates_screened_out"] = int((screened_out & ~samples.is_calculus).sum())
     unseen = [image for image in images if image.identity not in seen and image.features]
     if unseen:
         new = Samples.of(unseen)

@@ -63,9 +63,9 @@ class _Row(BaseModel):
     group: str | None = None
 
 
-def labelled_candidates(client: Client, datasets: Sequence[Dataset], tissue: Model | None = None) -> list[Labelled]:
-    """Without a model of tissue, every candidate counts as lying in a benign gland."""
-    found, model = [], share(client, tissue) if tissue else None
+def labelled_candidates(client: Client, datasets: Sequence[Dataset], tissue: Model) -> list[Labelled]:
+    """`tissue` maps the glands around them."""
+    found, model = [], share(client, tissue)
     for dataset in datasets:
         if dataset.annotations and dataset.annotations.suffix.lower() == ".csv":
             found += _from_list(client, dataset, dataset.annotations, model)
@@ -74,9 +74,7 @@ def labelled_candidates(client: Client, datasets: Sequence[Dataset], tissue: Mod
     return found
 
 
-def _from_slide(
-    client: Client, survey: Survey, path: Path, group: str, dataset: Dataset, model: Future | None
-) -> Labelled:
+def _from_slide(client: Client, survey: Survey, path: Path, group: str, dataset: Dataset, model: Future) -> Labelled:
     geometries, meanings = placed_shapes(survey, path, dataset)
     geometries = shapely.transform(geometries, lambda points: points / OUTLINE_SHRINK)
     tree, shared = shapely.STRtree(geometries), share(client, survey)
@@ -86,10 +84,12 @@ def _from_slide(
     return _label([each for part in parts for each in part], geometries, meanings, group, survey.slide.fingerprint)
 
 
-def _block_candidates(survey: Survey, block: Box, model: Model | None) -> list[Candidate]:
+def _block_candidates(survey: Survey, block: Box, model: Model) -> list[Candidate]:
     _, bodies = block_candidates(survey, block)
+    if not bodies:
+        return []
     around = surroundings(block)
-    glands = GlandMap.join(_slide_glands(survey, around, model), around) if model and bodies else None
+    glands = GlandMap.join(_slide_glands(survey, around, model), around)
     with feature_view(survey) as view:
         return _describe(bodies, view.read, glands)
 
@@ -113,16 +113,11 @@ def _image_glands(rgba: np.ndarray, stain: Stain, model: Model) -> GlandMap:
     return image_glands(score_points(model, described, described.image.cells(step)), step)
 
 
-def _describe(
-    bodies: Sequence[lumina.Body], read: Callable[[Box], np.ndarray], glands: GlandMap | None
-) -> list[Candidate]:
-    return [
-        Candidate(body, describe_body(body, read), glands.site(body) if glands else Site(body.is_stained))
-        for body in bodies
-    ]
+def _describe(bodies: Sequence[lumina.Body], read: Callable[[Box], np.ndarray], glands: GlandMap) -> list[Candidate]:
+    return [Candidate(body, describe_body(body, read), glands.site(body)) for body in bodies]
 
 
-def _from_list(client: Client, dataset: Dataset, table: Path, model: Future | None) -> list[Labelled]:
+def _from_list(client: Client, dataset: Dataset, table: Path, model: Future) -> list[Labelled]:
     required = {"image": IMAGE_HEADINGS, "x": ["x"], "y": ["y"], "label": ["label", "class"]}
     groups: dict[str, list[_Row]] = defaultdict(list)
     for cells in read_table(table, required, {"mpp": ["mpp"], "group": ["group"]}):
@@ -137,9 +132,7 @@ def _from_list(client: Client, dataset: Dataset, table: Path, model: Future | No
     return [image for images in client.gather(futures) for image in images]
 
 
-def _label_group(
-    root: Path, group: str, rows: list[_Row], meanings: dict[str, int], model: Model | None
-) -> list[Labelled]:
+def _label_group(root: Path, group: str, rows: list[_Row], meanings: dict[str, int], model: Model) -> list[Labelled]:
     """The images of a group share their thresholds and stain statistics, as the blocks of a slide do."""
     images, colors = {}, []
     for name, mpp in sorted({(row.image, row.mpp) for row in rows}):
@@ -152,7 +145,7 @@ def _label_group(
     labelled, stain = [], measure_stain(np.concatenate(colors))
     for name, (rgba, scales, frame, identity) in images.items():
         bodies, read = image_candidates(*scales, thresholds)
-        candidates = _describe(bodies, read, _image_glands(rgba, stain, model) if model and bodies else None)
+        candidates = _describe(bodies, read, _image_glands(rgba, stain, model)) if bodies else []
         own = [row for row in rows if row.image == name]
         points = np.asarray(shapely.points(np.divide([(row.x, row.y) for row in own], frame.downsample)))
         labels = np.array([meanings[row.label] for row in own])

@@ -10,10 +10,9 @@ from distributed import Client
 
 from wsi_engine.engine.cluster import connect, share
 from wsi_engine.errors import InputError
-from wsi_engine.models.calculi import CalculusSettings
 from wsi_engine.models.file import load_calculus_model, load_tissue_model
 from wsi_engine.training import metrics
-from wsi_engine.training.calculi import CalculusEvaluation, evaluate_calculi
+from wsi_engine.training.calculi import CalculusEvaluation, CalculusTrainer, evaluate_calculi
 from wsi_engine.training.calculus_samples import labelled_candidates
 from wsi_engine.training.discovery import find_fields, map_examples
 from wsi_engine.training.fields import Field
@@ -40,30 +39,23 @@ def evaluate(
     *,
     model: str | Path | None = None,
     folds: int | None = None,
-    tissue_model: str | Path | None = None,
     client: Client | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     **options: Any,
 ) -> Evaluation | CalculusEvaluation:
-    """Score a model. With `folds`, train as `train` would, and score each group with a model that never saw it.
-
-    A model of calculi is scored as in a run with `tissue_model`, whose map says where the glands are.
-    """
+    """Score a model. With `folds`, train as `train` would, and score each group with a model that never saw it."""
     from wsi_engine.report.evaluation import write_calculus_evaluation, write_evaluation
 
     datasets, trainer = prepare(inputs, model, options)
-    if isinstance(trainer, CalculusSettings):
+    if isinstance(trainer, CalculusTrainer):
         calculi, provenance, _ = load_calculus_model(model)
-        tissue = load_tissue_model(tissue_model).model
         with connect(client, workers=workers, scheduler=scheduler) as cluster:
-            images = labelled_candidates(cluster, datasets, tissue)
-        table = evaluate_calculi(images, calculi, provenance.training_data, trainer, folds)
+            images = labelled_candidates(cluster, datasets, trainer.tissue)
+        table = evaluate_calculi(images, calculi, provenance.training_data, trainer.settings, folds)
         if out is not None:
             write_calculus_evaluation(Path(out), table)
         return table
-    if tissue_model is not None:
-        raise InputError("--tissue-model serves a model of calculi. Give a model of tissue with --model.")
     if folds is None and (unused := list(training_options(options))):
         raise InputError(f"{unused[0]} is a setting for training. Give --folds as well, or leave it out.")
     stored = load_tissue_model(model)

@@ -18,6 +18,7 @@ from wsi_engine.models.file import (
     StoredModel,
     TissueModel,
     load_model,
+    load_tissue_model,
     require_replaceable,
     save_model,
 )
@@ -25,7 +26,7 @@ from wsi_engine.models.network import NetworkModel, NetworkSettings
 from wsi_engine.models.texture_descriptors import TextureSettings
 from wsi_engine.settings import checked
 from wsi_engine.training.adapt import HeadTrainer
-from wsi_engine.training.calculi import Samples, fit_calculi
+from wsi_engine.training.calculi import CalculusTrainer, Samples, fit_calculi
 from wsi_engine.training.calculus_samples import labelled_candidates
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields, map_examples
@@ -81,14 +82,16 @@ def train(
     return load_model(Path(out))
 
 
-def _fit(client: Client, datasets: list[Dataset], trainer: Trainer | CalculusSettings) -> tuple[AnyModel, Provenance]:
-    if isinstance(trainer, CalculusSettings):
-        images = labelled_candidates(client, datasets)
+def _fit(client: Client, datasets: list[Dataset], trainer: Trainer | CalculusTrainer) -> tuple[AnyModel, Provenance]:
+    if isinstance(trainer, CalculusTrainer):
+        images = labelled_candidates(client, datasets, trainer.tissue)
         samples = Samples.of(images)
         is_calculus = samples.is_calculus
         counts: dict[str, float] = {"calculi": int(is_calculus.sum()), "other_candidates": int((~is_calculus).sum())}
         identities = {image.identity for image in images}
-        return fit_calculi(samples, trainer), Provenance(training_data=sorted(identities), figures=counts)
+        calculi = fit_calculi(samples, trainer.settings)
+        counts |= calculi.limits._asdict() if calculi.limits else {}
+        return calculi, Provenance(training_data=sorted(identities), figures=counts)
     drawn = draw_samples(client, trainer, find_fields(client, datasets, trainer.mpp))
     fitted, figures = trainer.fit([item.samples for item in drawn])
     identities = {*trainer.inherited.training_data, *(item.identity for item in drawn)}
@@ -98,7 +101,7 @@ def _fit(client: Client, datasets: list[Dataset], trainer: Trainer | CalculusSet
 
 def prepare(
     inputs: Inputs, model: str | Path | None, options: Mapping[str, Any]
-) -> tuple[list[Dataset], Trainer | CalculusSettings]:
+) -> tuple[list[Dataset], Trainer | CalculusTrainer]:
     """The data, and the trainer that the model and the options call for."""
     reading = {name: value for name, value in options.items() if name in Dataset.model_fields}
     settings = training_options(options)
@@ -115,7 +118,8 @@ def prepare(
     changes, source = settings, f"A setting of the {base.kind} model (see --model)"
     settings = base.settings.model_dump() | changes
     if isinstance(base, CalculusModel):
-        return datasets, checked(CalculusSettings, settings, source)
+        tissue = load_tissue_model(settings.pop("tissue_model", None)).model
+        return datasets, CalculusTrainer(checked(CalculusSettings, settings, source), tissue)
     if isinstance(base, NetworkModel):
         settings = {name: getattr(base.settings, name) for name in NetworkSettings.model_fields} | changes
         return datasets, HeadTrainer(base, checked(NetworkSettings, settings, source), provenance)
