@@ -105,7 +105,7 @@ def test_cross_validation_keeps_groups_apart():
     groups = np.repeat(np.arange(10), 6)
     count = len(EVERY_FEATURE)
     features = random.normal(0, 1, (10, count))[groups] + random.normal(0, 0.01, (60, count))  # twins in a group
-    samples = Samples(features, groups % 2 == 0, np.array([Site(True, 1, 0, 1)] * 60), groups)
+    samples = Samples(features[:, None], groups % 2 == 0, np.array([Site(True, 1, 0, 1)] * 60), groups)
     repeats = [each.figures for each in cross_validate(samples, load_calculus_model().model.settings, 5)]
     assert len(repeats) == 10
     assert all(each["true_positives"] + each["false_negatives"] == 30 for each in repeats)

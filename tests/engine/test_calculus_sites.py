@@ -95,7 +95,7 @@ def test_training_loosens_only_the_limit_that_its_calculi_break():
     is_calculus, settings = np.arange(40) < 20, load_calculus_model().model.settings
     features = np.random.default_rng(0).normal(is_calculus[:, None], 0.1, (40, len(EVERY_FEATURE)))
     sites = np.array([Site(True, 0.9, 0.1, 0.05)] * 20 + [Site(True, 0.01, 0.9, 0.01)] * 20)
-    samples = Samples(features, is_calculus, sites, np.zeros(40))
+    samples = Samples(features[:, None], is_calculus, sites, np.zeros(40))
     fitted = fit_calculi(samples, settings)
     assert fitted.limits == STRICTEST._replace(least_lining=0.05)
     assert np.array_equal(samples.admitted_by(fitted), is_calculus)

@@ -11,7 +11,7 @@ from wsi_engine.imaging import lumina, runs
 from wsi_engine.imaging.boxes import Box, read_mirrored
 from wsi_engine.imaging.lumina import Body, Thresholds
 from wsi_engine.models.base import sigmoid
-from wsi_engine.models.calculus_features import FEATURE_SETS, STRUCTURE, ZOOM, describe_body
+from wsi_engine.models.calculus_features import FEATURE_SETS, STRUCTURE, ZOOM, describe_body, read_body
 from wsi_engine.models.calculus_sites import SHRINK, GlandMap, Limits, Site
 from wsi_engine.models.svm import SLOPE, Svm
 from wsi_engine.slides.planes import ArrayPlane, ResampledPlane
@@ -79,11 +79,12 @@ class CalculusModel:
         return sigmoid(SLOPE * self.svm.decide((chosen - self.center) @ self.projection))
 
     def select(self, bodies: Iterable[Body], read: Callable[[Box], np.ndarray], glands: GlandMap) -> list[Calculus]:
-        """The calculi among the candidates. `read` is as for `describe_body`."""
+        """The calculi among the candidates. `read` is as for `read_body`."""
         calculi = []
         for body in bodies:
             if self.admits(glands.site(body)):
-                (score,) = self.score(describe_body(body, read, self.settings.columns)[None]).tolist()
+                features = describe_body(body, read_body(body, read), self.settings.columns)
+                (score,) = self.score(features[None]).tolist()
                 if score > 0.5:
                     calculi.append(Calculus(runs.find_runs(body.mask, *body.box[:2]), score))
         return calculi

@@ -19,14 +19,16 @@ PAPER, SHAPE, STRUCTURE = np.split(EVERY_FEATURE, np.cumsum(_COUNTS[:-1]))
 FEATURE_SETS = {"paper": PAPER, "shape": SHAPE, "all": np.concatenate([PAPER, SHAPE])}
 
 
-def describe_body(body: Body, read: Callable[[Box], np.ndarray], wanted: np.ndarray = EVERY_FEATURE) -> np.ndarray:
-    """A row of every feature, in which a group without a wanted one is NaN.
+def read_body(body: Body, read: Callable[[Box], np.ndarray]) -> np.ndarray:
+    """The pixels of a body's box. `read` gives the RGBA of a box at ZOOM times the body's resolution."""
+    return read(body.box.times(ZOOM))
 
-    `read` gives the RGBA of a box at ZOOM times the body's resolution.
-    """
+
+def describe_body(body: Body, pixels: np.ndarray, wanted: np.ndarray = EVERY_FEATURE) -> np.ndarray:
+    """A row of every feature, from what `read_body` gives. A group of features that is not wanted is NaN."""
     from scipy import ndimage
 
-    rgb = read(body.box.times(ZOOM))[..., :3].astype(np.float32)
+    rgb = pixels[..., :3].astype(np.float32)
     gray = rgb @ np.array([0.299, 0.587, 0.114], np.float32)
     depth = ndimage.distance_transform_edt(body.mask.repeat(ZOOM, axis=0).repeat(ZOOM, axis=1))
     crop = _Crop(body, rgb, gray, depth, depth > min(5, depth.max() / 2))

@@ -26,7 +26,7 @@ class CalculusTrainer(NamedTuple):
 
 
 class Samples(NamedTuple):
-    features: np.ndarray
+    features: np.ndarray  # shape (candidates, looks, features); the first look is the real one
     is_calculus: np.ndarray
     sites: np.ndarray  # rows of a Site
     groups: np.ndarray
@@ -39,7 +39,7 @@ class Samples(NamedTuple):
 
     def called_by(self, model: CalculusModel) -> np.ndarray:
         """Which of them a run would count."""
-        return (model.score(self.features) > 0.5) & self.admitted_by(model)
+        return (model.score(self.features[:, 0]) > 0.5) & self.admitted_by(model)
 
     @classmethod
     def of(cls, images: Sequence[Labelled]) -> "Samples":
@@ -78,13 +78,14 @@ def fit_calculi(samples: Samples, settings: CalculusSettings) -> CalculusModel:
         raise InputError("Training needs candidates that are calculi and others that are not. Mark more of both.")
     if min(len(set(samples.groups[samples.is_calculus == flag])) for flag in (False, True)) < 2 * INNER_FOLDS:
         return _fit(samples, settings, Tuning())
+    real = samples._replace(features=samples.features[:, :1])  # the variants would make tuning slow
     splits = _splits(samples, INNER_FOLDS, settings.seed)
 
     def merit(tuning: Tuning) -> float:
         """The F-score in which precision counts double, since most candidates on a slide are no calculi."""
         called = np.zeros(len(samples.groups), bool)
         for training, test in splits:
-            called[test] = _fit(samples.at(training), settings, tuning).score(samples.features[test]) > 0.5
+            called[test] = _fit(real.at(training), settings, tuning).score(real.features[test, 0]) > 0.5
         return fbeta_score(samples.is_calculus, called, beta=0.5, zero_division=0)
 
     return _fit(samples, settings, max(TUNINGS, key=merit))
@@ -95,7 +96,7 @@ def _splits(samples: Samples, folds: int, seed: int) -> list[tuple[np.ndarray, n
 
     with warnings.catch_warnings(action="ignore"):  # a class may have fewer members than there are folds
         splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
-        return list(splitter.split(samples.features, samples.is_calculus, samples.groups))
+        return list(splitter.split(samples.sites, samples.is_calculus, samples.groups))
 
 
 def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> CalculusModel:
@@ -104,15 +105,16 @@ def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> Calcul
     from sklearn.preprocessing import StandardScaler
     from sklearn.svm import SVC
 
-    chosen, is_calculus = samples.features[:, settings.columns], samples.is_calculus
+    looks = samples.features.shape[1]
+    chosen, is_calculus = np.concatenate(samples.features)[:, settings.columns], samples.is_calculus.repeat(looks)
     scaler = StandardScaler().fit(chosen)
     analysis = PCA(KEPT_VARIANCE, svd_solver="full").fit(scaler.transform(chosen))
     projection = analysis.components_.T / scaler.scale_[:, None]
     weights = {True: ((~is_calculus).sum() / is_calculus.sum()) ** tuning.balance}
-    fitted = SVC(C=tuning.penalty, gamma=tuning.sharpness / chosen.shape[1], class_weight=weights)
+    fitted = SVC(C=tuning.penalty / looks, gamma=tuning.sharpness / chosen.shape[1], class_weight=weights)
     fitted.fit((chosen - scaler.mean_) @ projection, is_calculus)
     count = projection.shape[1]
-    svm, limits = svm_arrays(fitted, np.zeros(count), np.ones(count)), _fit_limits(samples.sites[is_calculus])
+    svm, limits = svm_arrays(fitted, np.zeros(count), np.ones(count)), _fit_limits(samples.sites[samples.is_calculus])
     return CalculusModel(settings, scaler.mean_, projection, svm, limits if settings.screening else None)
 
 

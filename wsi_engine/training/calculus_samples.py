@@ -20,7 +20,6 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.stains import Stain, measure_stain, sample_colors
 from wsi_engine.models.base import Model
 from wsi_engine.models.calculi import image_candidates, image_glands, reduce_image
-from wsi_engine.models.calculus_features import describe_body
 from wsi_engine.models.calculus_sites import GlandMap, Site
 from wsi_engine.models.inference import DescribedImage, score_points
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
@@ -28,6 +27,7 @@ from wsi_engine.settings import checked
 from wsi_engine.slides.tables import read_table
 from wsi_engine.slides.view import resample_image
 from wsi_engine.training.annotated_slides import TILE_SIZE, placed_shapes
+from wsi_engine.training.calculus_variants import describe_variants
 from wsi_engine.training.classes import CALCULUS, UNLABELLED, ClassMap
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import IMAGE_HEADINGS, annotated_slides
@@ -114,7 +114,7 @@ def _image_glands(rgba: np.ndarray, stain: Stain, model: Model) -> GlandMap:
 
 
 def _describe(bodies: Sequence[lumina.Body], read: Callable[[Box], np.ndarray], glands: GlandMap) -> list[Candidate]:
-    return [Candidate(body, describe_body(body, read), glands.site(body)) for body in bodies]
+    return [Candidate(body, describe_variants(body, read), glands.site(body)) for body in bodies]
 
 
 def _from_list(client: Client, dataset: Dataset, table: Path, model: Future) -> list[Labelled]:
