@@ -1,29 +1,92 @@
-"""The network's accuracy on tissue that neither training nor tuning saw.
+"""The accuracy of `network` and `fast` on tissue that neither training nor tuning saw.
 
-python -m benchmarks.accuracy ../shared/data/prostate --work accuracy/
+python -m benchmarks.accuracy ../shared/data --work accuracy/ [--only PART...]
 """
 
 import argparse
+import csv
+import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import shapely
+import tifffile
+import zarr
 from PIL import Image
+from scipy import ndimage
+from sklearn.metrics import roc_auc_score
 
 import wsi_engine
-from benchmarks.splits import Splits
+from benchmarks.splits import CEDARS_FOLDS, LABS, Splits
+from tests.support import EXPOSURES, exposed
 from wsi_engine.engine.cluster import connect, share
 from wsi_engine.imaging.stains import STAINS_FROM_DENSITY
-from wsi_engine.models.file import Provenance, save_model
-from wsi_engine.models.network import MPP
+from wsi_engine.labels import Label, Truth
+from wsi_engine.models.file import load_model
+from wsi_engine.models.network_parts import MPP
 from wsi_engine.results.pyramids import shrink
-from wsi_engine.slides.scn_writer import Scan, write_scn
+from wsi_engine.slides.scn_writer import GLASS, Scan, write_scn
 from wsi_engine.training import metrics
 from wsi_engine.training.discovery import map_examples
 from wsi_engine.training.scoring import confusion, patch_figures, score_example
 from wsi_engine.vectors.tumor import TumorRule
 
 ROWS, COLUMNS, TILE = 4, 5, 1200
+EDGE_UM = 50
+
+
+def scores_of(fields, path):
+    return map_examples(client, score_example, fields, MPP, share(client, load_model(path).model))
+
+
+def run(path, model, **settings):
+    return wsi_engine.run(path, tempfile.mkdtemp(dir=scratch), model=model, client=client, **settings)
+
+
+def tumor_percent(rgb, model, **scan):
+    write_scn(scratch / "slide.scn", [Scan.of_image(rgb, 100, 100)], **scan)
+    return run(scratch / "slide.scn", model).slides[0].tumor_percent
+
+
+def matched_auc(patches):
+    """Compare only patches with a like share of tissue. A tenth counts as much as its rarer class has patches."""
+    with (options.data / "prostate/tolkach-patches/labels.csv").open() as file:
+        tenths = {row["image"]: min(int(10 * float(row["tissue_share"])), 9) for row in csv.DictReader(file)}
+    bins = defaultdict(list)
+    for patch in patches:
+        bins[tenths[patch.image]].append((bool(patch.patch_truth & Truth.CANCER), patch.cancer_probability))
+    columns = [np.transpose(rows) for rows in bins.values() if len({truth for truth, _ in rows}) == 2]
+    weights = [min(truths.sum(), (1 - truths).sum()) for truths, _ in columns]
+    return np.average([roc_auc_score(*pair) for pair in columns], weights=weights)
+
+
+def patches():
+    for lab in LABS:
+        fields = [f for f in splits.of(lab) if not f.dataset.label and f.group not in splits.development_slides]
+        for name, path in splits.models(lab).items():
+            scores = scores_of(fields, path)
+            figures = patch_figures(scores) | ({"matched_auc": matched_auc(scores)} if lab == "tolkach" else {})
+            print(f"{lab}, {name}, {len(scores)} patches:", {key: round(float(figures[key]), 3) for key in figures})
+
+
+def tumor_fields():
+    images = [field.image for field in splits.of("tolkach") if field.dataset.label]
+    for name, path in splits.models("tolkach").items():
+        found = [run(image, path, mpp=0.5).slides[0].tumor_percent for image in images]
+        print(f"tumor fields, {name}: mean {np.mean(found):.1f}%, least {min(found):.1f}%,", np.round(found))
+
+
+def cedars():
+    for name in ("network", "fast"):
+        scores = [s for fold in CEDARS_FOLDS for s in scores_of(splits.left_out[fold], splits.models(fold)[name])]
+        confusions = np.array([confusion(score.counts) for score in scores])
+        summaries = metrics.summarize(confusions, [score.group for score in scores])
+        for kind in ("stroma", "benign", "cancer", "mean"):
+            row = summaries[f"jaccard_{kind}"]
+            print(f"Cedars, {name}, Jaccard, {kind}: {row.pooled:.1f} ({row.pooled_low:.0f} to {row.pooled_high:.0f})")
+        left_out = sum(score.counts[:, 0].sum() for score in scores) / sum(score.counts.sum() for score in scores)
+        print(f"Cedars, {name}: {left_out:.1%} is lumen; confusion", confusions.sum(axis=0).tolist())
 
 
 def pave(fields, target):
@@ -43,6 +106,17 @@ def pave(fields, target):
     return [np.vstack([np.hstack([tile[part] for tile in row]) for row in rows]) for part in range(2)]
 
 
+def paved():
+    for fold in CEDARS_FOLDS:
+        models = splits.models(fold)
+        for target in (0, 5, 30):
+            rgb, mask = pave(splits.left_out[fold], target)
+            labels = shrink(mask)
+            truth = 100 * shapely.area(TumorRule().outline(labels, labels > 0, 4 * MPP)).sum() / labels.size
+            found = (f"{name} {tumor_percent(rgb, path):.1f}%" for name, path in models.items())
+            print(f"{fold}, paved: masks {truth:.1f}%,", *found)
+
+
 def restained(rgb):
     """A fifth more hematoxylin and a fifth less eosin."""
     mixing = (STAINS_FROM_DENSITY * [1.2, 0.8, 1] @ np.linalg.inv(STAINS_FROM_DENSITY)).astype(np.float32)
@@ -50,54 +124,52 @@ def restained(rgb):
     return (255 * np.exp(-density @ mixing)).round().clip(0, 255).astype(np.uint8)
 
 
-def tumor_percent(rgb, model, **scan):
-    write_scn(options.work / "paved.scn", [Scan.of_image(rgb, 100, 100)], **scan)
-    results = wsi_engine.run(options.work / "paved.scn", options.work / "results", model=model, client=client)
-    return results.slides[0].tumor_percent
-
-
-def print_slides(fold, model):
-    for target in (0, 5, 30):
-        rgb, mask = pave(splits.of("cedars", splits.folds[fold]), target)
-        labels = shrink(mask)
-        truth = 100 * shapely.area(TumorRule().outline(labels, labels > 0, 4 * MPP)).sum() / labels.size
-        found = tumor_percent(rgb, model)
-        print(f"fold {fold}, paved: masks {truth:.1f}%, network {found:.1f}%, error {found - truth:+.1f}", flush=True)
-    doubled = np.asarray(Image.fromarray(rgb).resize((2 * rgb.shape[1], 2 * rgb.shape[0]), Image.Resampling.LANCZOS))
-    changes = {
-        "stain shift": tumor_percent(restained(rgb), model),
+def print_changes(title, rgb, glass, model):
+    found = tumor_percent(rgb, model)
+    changed = {name: tumor_percent(exposed(rgb, glass, **change), model) for name, change in EXPOSURES.items()}
+    changed |= {
+        "other dyes": tumor_percent(restained(rgb), model),
         "JPEG 70": tumor_percent(rgb, model, quality=70),
         "quarter turn": tumor_percent(np.ascontiguousarray(np.rot90(rgb)), model),
-        "40×": tumor_percent(doubled, model, mpp=0.25),
     }
-    print(f"fold {fold}, last slide:", *(f"{name} {value - found:+.1f}" for name, value in changes.items()), flush=True)
+    print(f"{title}, {found:.1f}%:", ", ".join(f"{name} {value - found:+.1f}" for name, value in changed.items()))
 
 
+def stains():
+    for fold in CEDARS_FOLDS:
+        rgb = np.pad(pave(splits.left_out[fold], 30)[0], ((480, 480), (480, 480), (0, 0)), constant_values=GLASS[0])
+        print_changes(f"{fold}, paved, on glass", rgb, GLASS[0], splits.models(fold)["network"])
+    biopsy = tifffile.imread(options.data / "prostate/panda-slide/biopsy.tiff")
+    print_changes("the PANDA biopsy", biopsy, 255, splits.models("panda")["network"])
+    field = next(field for field in splits.of("tolkach") if field.dataset.label)
+    print_changes(
+        "a field without glass", np.asarray(Image.open(field.image)), 255, splits.models("tolkach")["network"]
+    )
+
+
+def edge():
+    folder = options.data / "prostate/panda-slide"
+    mask = tifffile.imread(folder / "biopsy-mask.tiff")[2::4, 2::4, 0]
+    for name, path in splits.models("panda").items():
+        results = run(folder / "biopsy.tiff", path)
+        store = zarr.open_group(results.folder / results.slides[0].zarr, mode="r")
+        labels, tissue = (store[array][: mask.shape[0], : mask.shape[1]] for array in ("1", "tissue/0"))
+        is_edge = ndimage.distance_transform_edt(tissue) * 4 * MPP <= EDGE_UM
+        outer, inner, benign = (
+            np.mean(labels[where & (labels > 0)] == Label.CANCER)
+            for where in ((mask >= 3) & is_edge, (mask >= 3) & ~is_edge, mask == 2)
+        )
+        print(f"biopsy, {name}: cancer found {outer:.0%} at the edge, {inner:.0%} further in; benign {benign:.0%}")
+
+
+PARTS = {part.__name__: part for part in (patches, tumor_fields, cedars, paved, stains, edge)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("data", type=Path)
 parser.add_argument("--work", type=Path, required=True, help="keeps the trained networks")
+parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
 options = parser.parse_args()
 
-with connect() as client:
-    splits = Splits(client, options.data)
-    paths = [options.work / f"fold-{fold}.wsimodel" for fold in range(len(splits.folds))]
-    models = client.gather([splits.train_without(client, *each) for each in zip(splits.folds, paths, strict=True)])
-    scores = {"cedars": [], "panda-patches": [], "arvaniti-patches": []}
-    for groups, model, path in zip(splits.folds, models, paths, strict=True):
-        save_model(path, model, Provenance())  # with the recipe's operating point
-        for name, found in scores.items():
-            found += map_examples(
-                client, score_example, splits.of(name, groups | splits.arvaniti), MPP, share(client, model)
-            )
-    cedars = scores.pop("cedars")
-    summaries = metrics.summarize(
-        np.array([confusion(score.counts) for score in cedars]), [score.group for score in cedars]
-    )
-    for name in ("stroma", "benign", "cancer", "mean"):
-        row = summaries[f"jaccard_{name}"]
-        print(f"Cedars, pooled Jaccard, {name}: {row.pooled:.1f} ({row.pooled_low:.0f} to {row.pooled_high:.0f})")
-    print("Cedars, confusion:", sum(confusion(score.counts) for score in cedars).tolist())
-    for name, found in scores.items():
-        print(name, {figure: round(value, 3) for figure, value in patch_figures(found).items()}, flush=True)
-    for fold, path in enumerate(paths):
-        print_slides(fold, path)
+with connect() as client, tempfile.TemporaryDirectory() as temporary:
+    splits, scratch = Splits(client, options.data, options.work), Path(temporary)
+    for part in options.only:
+        PARTS[part]()

@@ -31,7 +31,7 @@ from wsi_engine.report.tiles import LAYERS
 from wsi_engine.report.viewer import viewer_server
 from wsi_engine.results.folder import PICTURES, ResultsFolder
 
-MODELS = "texture", "network"
+MODELS = "texture", "fast", "network"
 SERIAL_TASKS = "open_slide", "join_overviews", "create_job", "complete_store", "write_geojson", "measure_slide"
 
 

@@ -1,54 +1,53 @@
 """The splits of the real data that the network's figures rest on.
 
-Every choice of architecture, recipe and operating point is made on the development set: RINGS and every
-fourth PANDA slide. Nothing in it is ever scored as a test.
+Every choice of architecture and recipe is made on the development set: RINGS and every fourth PANDA slide. Nothing in
+it is ever scored as a test. The operating point comes from RINGS alone, so no left-out lab helps to choose it.
 """
 
 from pathlib import Path
 
 from wsi_engine.models.file import Provenance, load_model, save_model
-from wsi_engine.models.network import MPP, NetworkModel
+from wsi_engine.models.network_parts import MPP
+from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields
 from wsi_engine.training.folds import split_fields
-from wsi_engine.training.train import prepare
+from wsi_engine.training.recipe import read_recipe
 
-RECIPE = Path(__file__).parents[1] / "recipes" / "network.toml"
-FOLDS = 3
+RECIPES = Path(__file__).parents[1] / "recipes"
+LABS = "panda", "tolkach", "arvaniti"
+CEDARS_FOLDS = "cedars-0", "cedars-1", "cedars-2"
 
 
 class Splits:
-    def __init__(self, client, data):
-        datasets, self.trainer = prepare(data, None, {"recipe": RECIPE})
+    """`left_out` has, for the name of each split, the fields that its network never sees."""
+
+    def __init__(self, client, data, work):
+        self.recipe, self.work = read_recipe(RECIPES / "network.toml"), work
+        datasets = [Dataset(**dict(each, path=data / each.path)) for each in self.recipe.data]
         self.fields = find_fields(client, datasets, MPP)
-        slides = [
-            sorted({field.group for field in self.of("panda-patches") if field.labels == truth})
-            for truth in sorted({field.labels for field in self.of("panda-patches")})
-        ]
-        tuning_slides = {slide for kind in slides for slide in kind[::4]}
-        self.development = tuning_slides | {field.group for field in self.of("rings")}
-        self.arvaniti = {field.group for field in self.of("arvaniti-patches")}
-        tested = [slide for kind in slides for slide in kind if slide not in tuning_slides]
-        cedars = split_fields(client, self.of("cedars"), MPP, FOLDS)
-        self.folds = [groups | set(tested[fold::FOLDS]) for fold, groups in enumerate(cedars)]
+        panda, cedars = self.of("panda"), self.of("cedars")
+        truths = {field.labels for field in panda}
+        slides = [sorted({field.group for field in panda if field.labels == truth}) for truth in truths]
+        self.development_slides = {slide for kind in slides for slide in kind[::4]}
+        self.left_out = {lab: self.of(lab) for lab in LABS}
+        self.left_out["development"] = self.of("rings") + [f for f in panda if f.group in self.development_slides]
+        for name, groups in zip(CEDARS_FOLDS, split_fields(client, cedars, MPP, len(CEDARS_FOLDS)), strict=True):
+            self.left_out[name] = [field for field in cedars if field.group in groups]
 
-    def of(self, name, groups=None):
-        chosen = [field for field in self.fields if field.dataset.path.name == name]
-        return [field for field in chosen if groups is None or field.group in groups]
+    def of(self, lab):
+        return [field for field in self.fields if field.dataset.lab == lab]
 
-    def train_without(self, client, groups, path):
-        """A future of the network that saw neither these groups nor Arvaniti. An earlier one at `path` is reused."""
-        fields = [field for field in self.fields if field.group not in groups | self.arvaniti]
-        return client.submit(_train, self.trainer, _Opaque(fields), path, pure=False)
+    def models(self, split):
+        """The files of a split's `network` and `fast`, at the recipe's operating points. Trained weights are reused."""
+        trained = self.work / f"{split}.wsimodel"
+        if not trained.exists():
+            from wsi_engine.training.network.fit import NetworkTrainer
 
-
-class _Opaque:
-    def __init__(self, fields):
-        self.fields = fields
-
-
-def _train(trainer, opaque, path):
-    if not path.exists():
-        fitted, _ = trainer.fit([trainer.sample(field.load(MPP), 1) for field in opaque.fields])
-        save_model(path, fitted, Provenance())
-    model = load_model(path).model
-    return NetworkModel(trainer.recipe.model, model.onnx, model.head)
+            trainer, hidden = NetworkTrainer(self.recipe), {field.image for field in self.left_out[split]}
+            pictures = [trainer.sample(field.load(MPP), 1) for field in self.fields if field.image not in hidden]
+            save_model(trained, trainer.fit(pictures)[0], Provenance())
+        network = load_model(trained).model.adjusted(self.recipe.model)
+        models = {"network": network, "fast": network.without_judge().adjusted(load_model("fast").model.settings)}
+        for name, model in models.items():
+            save_model(self.work / f"{split}-{name}.wsimodel", model, Provenance())
+        return {name: self.work / f"{split}-{name}.wsimodel" for name in models}

@@ -17,7 +17,7 @@ from wsi_engine.engine.survey import Survey, tissue_bounds
 from wsi_engine.engine.tiles import read_tissue
 from wsi_engine.imaging import lumina, pixels
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.imaging.stains import Stain, measure_stain, sample_colors
+from wsi_engine.imaging.stains import Stain, stain_of
 from wsi_engine.models.base import Model
 from wsi_engine.models.calculi import image_candidates, image_glands, reduce_image
 from wsi_engine.models.calculus_sites import GlandMap, Site
@@ -134,15 +134,14 @@ def _from_list(client: Client, dataset: Dataset, table: Path, model: Future) -> 
 
 def _label_group(root: Path, group: str, rows: list[_Row], meanings: dict[str, int], model: Model) -> list[Labelled]:
     """The images of a group share their thresholds and stain statistics, as the blocks of a slide do."""
-    images, colors = {}, []
+    images = {}
     for name, mpp in sorted({(row.image, row.mpp) for row in rows}):
         original = pixels.from_image(open_image(root / name))
         rgba, frame = resample_image(original, mpp, MPP)
-        colors.append(sample_colors(rgba))
         identity = hashlib.sha256(original.data).hexdigest()[:16]
         images[name] = rgba, reduce_image(rgba), frame.coarser(OUTLINE_SHRINK), identity
     thresholds = lumina.find_thresholds([coarse for _, (coarse, _), _, _ in images.values()])
-    labelled, stain = [], measure_stain(np.concatenate(colors))
+    labelled, stain = [], stain_of(rgba for rgba, *_ in images.values())
     for name, (rgba, scales, frame, identity) in images.items():
         bodies, read = image_candidates(*scales, thresholds)
         candidates = _describe(bodies, read, _image_glands(rgba, stain, model)) if bodies else []

@@ -111,18 +111,17 @@ def prepare(
     if full or recipe_path:
         if model not in (None, NetworkModel.kind):
             raise InputError("--full and --recipe train a network from the start. Leave out --model.")
-        return _prepare_full(
-            datasets, read_recipe(Path(recipe_path)) if recipe_path else Recipe(judge=JudgeRecipe()), settings
-        )
+        recipe = read_recipe(Path(recipe_path)) if recipe_path else Recipe(judge=JudgeRecipe())
+        return _prepare_full(datasets, recipe, settings)
     base, provenance, _ = load_model(model)
-    changes, source = settings, f"A setting of the {base.kind} model (see --model)"
-    settings = base.settings.model_dump() | changes
+    source = f"A setting of the {base.kind} model (see --model)"
+    if isinstance(base, NetworkModel):
+        settings = base.settings.model_dump(include=set(NetworkSettings.model_fields)) | settings
+        return datasets, HeadTrainer(base, checked(NetworkSettings, settings, source), provenance)
+    settings = base.settings.model_dump() | settings
     if isinstance(base, CalculusModel):
         tissue = load_tissue_model(settings.pop("tissue_model", None)).model
         return datasets, CalculusTrainer(checked(CalculusSettings, settings, source), tissue)
-    if isinstance(base, NetworkModel):
-        settings = {name: getattr(base.settings, name) for name in NetworkSettings.model_fields} | changes
-        return datasets, HeadTrainer(base, checked(NetworkSettings, settings, source), provenance)
     return datasets, TextureTrainer(checked(TextureSettings, settings, source), base.svm)
 
 
