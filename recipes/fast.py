@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wsi_engine.models.file import load_model, save_model
 
-OPERATING_POINT = {"cancer_slope": 1.0, "cancer_bias": 0.0}  # from benchmarks/calibration.py
+OPERATING_POINT = {"cancer_bias": -0.7}  # from benchmarks/calibration.py
 
 network, provenance, _ = load_model(sys.argv[1])
 fast = network.without_judge().adjusted(network.settings.model_copy(update=OPERATING_POINT))

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -138,3 +141,16 @@ def test_the_networks_input_is_the_halved_image_that_training_sees():
     halved = np.asarray(pixels.as_image(rgba).reduce(2))
     expected = halved.reshape(4, 3, 6, 3, 4).swapaxes(1, 2).reshape(4, 6, 36)
     assert np.array_equal(network_input(pixels.as_words(rgba)), expected)
+
+
+def test_onnx_runtime_is_imported_with_its_telemetry_off():
+    script = """
+import os, sys, numpy, wsi_engine
+seen = []
+sys.addaudithook(lambda event, details: event == "import" and details[0].startswith("onnxruntime") and
+                 seen.append(os.environ.get("ORT_DISABLE_TELEMETRY")))
+wsi_engine.segment(numpy.zeros((9, 9, 3), "uint8"), 0.5, "fast")
+assert set(seen) == {"1"}, seen
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
