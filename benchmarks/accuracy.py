@@ -18,7 +18,7 @@ from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 import wsi_engine
-from benchmarks.splits import CEDARS_FOLDS, LABS, Splits
+from benchmarks.splits import LABS, Splits
 from tests.support import EXPOSURES, exposed
 from wsi_engine.engine.cluster import connect, share
 from wsi_engine.imaging.stains import STAINS_FROM_DENSITY
@@ -79,7 +79,7 @@ def tumor_fields():
 
 def cedars():
     for name in ("network", "fast"):
-        scores = [s for fold in CEDARS_FOLDS for s in scores_of(splits.left_out[fold], splits.models(fold)[name])]
+        scores = [s for fold in LABS for s in scores_of(splits.cedars(fold), splits.models(fold)[name])]
         confusions = np.array([confusion(score.counts) for score in scores])
         summaries = metrics.summarize(confusions, [score.group for score in scores])
         for kind in ("stroma", "benign", "cancer", "mean"):
@@ -107,14 +107,14 @@ def pave(fields, target):
 
 
 def paved():
-    for fold in CEDARS_FOLDS:
+    for fold in LABS:
         models = splits.models(fold)
         for target in (0, 5, 30):
-            rgb, mask = pave(splits.left_out[fold], target)
+            rgb, mask = pave(splits.cedars(fold), target)
             labels = shrink(mask)
             truth = 100 * shapely.area(TumorRule().outline(labels, labels > 0, 4 * MPP)).sum() / labels.size
             found = (f"{name} {tumor_percent(rgb, path):.1f}%" for name, path in models.items())
-            print(f"{fold}, paved: masks {truth:.1f}%,", *found)
+            print(f"Cedars left out with {fold}, paved: masks {truth:.1f}%,", *found)
 
 
 def restained(rgb):
@@ -136,9 +136,9 @@ def print_changes(title, rgb, glass, model):
 
 
 def stains():
-    for fold in CEDARS_FOLDS:
-        rgb = np.pad(pave(splits.left_out[fold], 30)[0], ((480, 480), (480, 480), (0, 0)), constant_values=GLASS[0])
-        print_changes(f"{fold}, paved, on glass", rgb, GLASS[0], splits.models(fold)["network"])
+    for fold in LABS:
+        rgb = np.pad(pave(splits.cedars(fold), 30)[0], ((480, 480), (480, 480), (0, 0)), constant_values=GLASS[0])
+        print_changes(f"Cedars left out with {fold}, paved, on glass", rgb, GLASS[0], splits.models(fold)["network"])
     biopsy = tifffile.imread(options.data / "prostate/panda-slide/biopsy.tiff")
     print_changes("the PANDA biopsy", biopsy, 255, splits.models("panda")["network"])
     field = next(field for field in splits.of("tolkach") if field.dataset.label)
@@ -148,18 +148,30 @@ def stains():
 
 
 def edge():
+    """At the biopsy's own edge, and beside straight cuts through it, where the same pixels can be compared."""
     folder = options.data / "prostate/panda-slide"
-    mask = tifffile.imread(folder / "biopsy-mask.tiff")[2::4, 2::4, 0]
-    for name, path in splits.models("panda").items():
-        results = run(folder / "biopsy.tiff", path)
+    is_cancer = tifffile.imread(folder / "biopsy-mask.tiff")[2::4, 2::4, 0] >= 3
+    rgb, reach = tifffile.imread(folder / "biopsy.tiff"), EDGE_UM / (4 * MPP)
+    is_cut = np.arange(len(rgb)) % 1300 >= 1000
+    rgb[is_cut] = 255
+    write_scn(scratch / "cut.scn", [Scan.of_image(rgb, 100, 100)], mpp=0.486)
+    beside_cut = (ndimage.distance_transform_edt(~is_cut[2::4]) <= reach)[:, None] & ~is_cut[2::4, None]
+
+    def maps(path, model):
+        results = run(path, model)
         store = zarr.open_group(results.folder / results.slides[0].zarr, mode="r")
-        labels, tissue = (store[array][: mask.shape[0], : mask.shape[1]] for array in ("1", "tissue/0"))
-        is_edge = ndimage.distance_transform_edt(tissue) * 4 * MPP <= EDGE_UM
-        outer, inner, benign = (
-            np.mean(labels[where & (labels > 0)] == Label.CANCER)
-            for where in ((mask >= 3) & is_edge, (mask >= 3) & ~is_edge, mask == 2)
+        return store["1"][...], store["tissue/0"][...]
+
+    def found(labels, where):
+        return f"{np.mean(labels[where & is_cancer & (labels > 0)] == Label.CANCER):.0%}"
+
+    for name, model in (splits.models("panda") | {"bundled network": "network"}).items():
+        (labels, tissue), (cut, _) = maps(folder / "biopsy.tiff", model), maps(scratch / "cut.scn", model)
+        is_edge = ndimage.distance_transform_edt(tissue) <= reach
+        print(
+            f"biopsy, {name}: cancer found {found(labels, is_edge)} at the edge, {found(labels, ~is_edge)} further in"
         )
-        print(f"biopsy, {name}: cancer found {outer:.0%} at the edge, {inner:.0%} further in; benign {benign:.0%}")
+        print(f"  beside a cut {found(cut, beside_cut)}, and there before it {found(labels, beside_cut)}")
 
 
 PARTS = {part.__name__: part for part in (patches, tumor_fields, cedars, paved, stains, edge)}

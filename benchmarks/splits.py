@@ -14,8 +14,8 @@ from wsi_engine.training.folds import split_fields
 from wsi_engine.training.recipe import read_recipe
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-LABS = "panda", "tolkach", "arvaniti"
-CEDARS_FOLDS = "cedars-0", "cedars-1", "cedars-2"
+LABS = "arvaniti", "panda", "tolkach"  # each is left out together with a third of the Cedars groups
+STEPS = 1200  # a third of the recipe's; each split trains for about 20 minutes on one core
 
 
 class Splits:
@@ -29,10 +29,12 @@ class Splits:
         truths = {field.labels for field in panda}
         slides = [sorted({field.group for field in panda if field.labels == truth}) for truth in truths]
         self.development_slides = {slide for kind in slides for slide in kind[::4]}
-        self.left_out = {lab: self.of(lab) for lab in LABS}
-        self.left_out["development"] = self.of("rings") + [f for f in panda if f.group in self.development_slides]
-        for name, groups in zip(CEDARS_FOLDS, split_fields(client, cedars, MPP, len(CEDARS_FOLDS)), strict=True):
-            self.left_out[name] = [field for field in cedars if field.group in groups]
+        self.left_out = {"development": self.of("rings") + [f for f in panda if f.group in self.development_slides]}
+        for lab, groups in zip(LABS, split_fields(client, cedars, MPP, len(LABS)), strict=True):
+            self.left_out[lab] = self.of(lab) + [field for field in cedars if field.group in groups]
+
+    def cedars(self, split):
+        return [field for field in self.left_out[split] if field.dataset.lab == "cedars"]
 
     def of(self, lab):
         return [field for field in self.fields if field.dataset.lab == lab]
@@ -43,7 +45,8 @@ class Splits:
         if not trained.exists():
             from wsi_engine.training.network.fit import NetworkTrainer
 
-            trainer, hidden = NetworkTrainer(self.recipe), {field.image for field in self.left_out[split]}
+            trainer = NetworkTrainer(self.recipe.model_copy(update={"steps": STEPS}))
+            hidden = {field.image for field in self.left_out[split]}
             pictures = [trainer.sample(field.load(MPP), 1) for field in self.fields if field.image not in hidden]
             save_model(trained, trainer.fit(pictures)[0], Provenance())
         network = load_model(trained).model.adjusted(self.recipe.model)

@@ -49,7 +49,7 @@ def test_standardizing_follows_beer_lambert_and_keeps_alpha():
     assert np.array_equal(result[..., :3], np.rint(255 * np.minimum(colors[..., :3] / (200, 210, 220), 1) ** 2))
     assert np.array_equal(result[..., 3], colors[..., 3])
     box, gray = Box(3, 5, 33, 25), np.asarray(Image.fromarray(result[..., :3]).convert("L"))
-    assert (bright_pixels(result, box) != (gray > 222)[box.slices]).mean() < 0.005
+    assert (bright_pixels(result, box) != (gray > 228)[box.slices]).mean() < 0.005
 
 
 def surveyed(client, rgb, path):

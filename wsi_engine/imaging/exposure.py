@@ -23,7 +23,7 @@ FLAT_SHARE = 0.12  # of the spread in the busiest squares; glass has less
 FAINTEST_STAIN = 4  # gray levels of magenta, on white glass
 STANDARD_DENSITY = 0.52  # the median optical density of tissue in a typical scan
 DENSITY_RANGE = 0.1, 3.0  # anything fainter is a shade of the glass
-BRIGHT_GRAY = 222  # in a standard image, glass and lumens are brighter
+BRIGHT_GRAY = 228  # in a standard image, glass and lumens are brighter
 
 
 class Exposure(NamedTuple):

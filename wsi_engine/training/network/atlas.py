@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wsi_engine.imaging.exposure import BRIGHT_GRAY
 from wsi_engine.labels import Truth
 from wsi_engine.models.network_parts import CELL, INPUT_SHRINK
 from wsi_engine.training.network.pictures import Picture
 
 CELL_PIXELS = CELL // INPUT_SHRINK
-BRIGHT = 228  # gray; a brighter pixel is glass or lumen
 CLASS_SHARES = 0.2, 0.4, 0.4  # of each dataset's crops: stroma, benign and cancer
 TISSUE_SHARE_BINS = 4
 LABEL_EVIDENCE = 2.0  # the log-odds that lying in a tumor region adds to the teacher's
@@ -47,7 +47,7 @@ class Atlas:
         self.centers = torch.stack([place // columns, place % columns]) * CELL_PIXELS + CELL_PIXELS // 2
         centers = self.read(self.owners, *self.centers)
         self.truths, rgb = centers[:, 3], centers[:, :3].float()
-        self.is_tissue = (rgb.mean(1) < BRIGHT).float()
+        self.is_tissue = (rgb.mean(1) < BRIGHT_GRAY).float()
         self.logits = torch.zeros(len(self.owners), 2, device=device)
 
         tissue = self._picture_sums(self.is_tissue)

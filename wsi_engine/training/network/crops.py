@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from wsi_engine.imaging.exposure import BRIGHT_GRAY
 from wsi_engine.training.network.appearance import rescan, restain
-from wsi_engine.training.network.atlas import BRIGHT, CELL_PIXELS, Atlas, optical_density
+from wsi_engine.training.network.atlas import CELL_PIXELS, Atlas, optical_density
 from wsi_engine.training.network.chance import Chance
 
 SIDE = 240  # pixels of 1 µm; the judge's window
@@ -53,7 +54,9 @@ class Crops:
         rgb = self._interpolate(pictures, ys, xs)
         at_centers = pictures, ys[CELL_CENTERS].round().long(), xs[CELL_CENTERS].round().long()
         truths, cut_cells = atlas.read(*at_centers)[..., 3], atlas.cells_at(*at_centers)
-        weights = torch.where(functional.avg_pool2d(rgb.mean(1, keepdim=True), CELL_PIXELS) > BRIGHT, BRIGHT_WEIGHT, 1)
+        weights = torch.where(
+            functional.avg_pool2d(rgb.mean(1, keepdim=True), CELL_PIXELS) > BRIGHT_GRAY, BRIGHT_WEIGHT, 1
+        )
 
         # Each picture loses most of its own hue, and the finished crop gets another's. Color then tells no class.
         hues = atlas.hues[pictures.flatten()][..., None, None] / self.usual_hue[:, None, None]
