@@ -3,7 +3,6 @@
 import time
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from wsi_engine.training.svm import svm_arrays
 
 KEPT_VARIANCE = 0.98
 STRICTEST = Limits(least_gland_share=0.3, most_cancer_share=0.6, least_lining=0.15)
-SCREENED_OUT = 0.02, 0.05, 0.1  # the shares of the calculi in training that each limit may cost
+MOST_SCREENED_OUT = 0.02  # of the calculi in training, by each limit
 REPEATS, FOLDS, INNER_FOLDS = 10, 5, 3
 
 
@@ -55,12 +54,11 @@ class Samples(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    """The free choices of the SVM, of which the paper names none, and of the screening."""
+    """The free choices of the SVM. The paper names none."""
 
     penalty: float = 3.0
     sharpness: float = 0.1  # gamma, times the features' total variance
     balance: float = 0.5  # 1 weighs the two classes alike, and 0 each candidate
-    screened_out: float = SCREENED_OUT[0]
 
 
 KERNELS = (1, 0.1), (1, 1), (3, 0.3), (10, 0.03)
@@ -68,7 +66,7 @@ TUNINGS = [Tuning(penalty, sharpness, balance) for penalty, sharpness in KERNELS
 
 
 def fit_calculi(samples: Samples, settings: CalculusSettings) -> CalculusModel:
-    """Choose the SVM's tuning, then the screening's, by cross-validation inside these samples, and fit it to them all.
+    """Choose the SVM's tuning by cross-validation inside these samples, and fit it to them all.
 
     Only the limits depend on the map of glands, so the SVM holds for every model of tissue.
     """
@@ -83,17 +81,14 @@ def fit_calculi(samples: Samples, settings: CalculusSettings) -> CalculusModel:
     real = samples._replace(features=samples.features[:, :1])  # the variants would make tuning slow
     splits = _splits(samples, INNER_FOLDS, settings.seed)
 
-    def merit(tuning: Tuning, screening: bool) -> float:
+    def merit(tuning: Tuning) -> float:
         """The F-score in which precision counts double, since most candidates on a slide are no calculi."""
-        called, tried = np.zeros(len(samples.groups), bool), settings.model_copy(update={"screening": screening})
+        called = np.zeros(len(samples.groups), bool)
         for training, test in splits:
-            called[test] = real.at(test).called_by(_fit(real.at(training), tried, tuning))
+            called[test] = _fit(real.at(training), settings, tuning).score(real.features[test, 0]) > 0.5
         return fbeta_score(samples.is_calculus, called, beta=0.5, zero_division=0)
 
-    best = max(TUNINGS, key=partial(merit, screening=False))
-    if settings.screening:
-        best = max((best._replace(screened_out=share) for share in SCREENED_OUT), key=partial(merit, screening=True))
-    return _fit(samples, settings, best)
+    return _fit(samples, settings, max(TUNINGS, key=merit))
 
 
 def _splits(samples: Samples, folds: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -119,19 +114,18 @@ def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> Calcul
     fitted = SVC(C=tuning.penalty / looks, gamma=tuning.sharpness / chosen.shape[1], class_weight=weights)
     fitted.fit((chosen - scaler.mean_) @ projection, is_calculus)
     count = projection.shape[1]
-    svm = svm_arrays(fitted, np.zeros(count), np.ones(count))
-    limits = _fit_limits(samples.sites[samples.is_calculus], tuning.screened_out)
+    svm, limits = svm_arrays(fitted, np.zeros(count), np.ones(count)), _fit_limits(samples.sites[samples.is_calculus])
     return CalculusModel(settings, scaler.mean_, projection, svm, limits if settings.screening else None)
 
 
-def _fit_limits(sites: np.ndarray, screened_out: float) -> Limits:
+def _fit_limits(sites: np.ndarray) -> Limits:
     """The strictest limits, loosened where this model of tissue would make them cost too many of these calculi."""
-    low = Site(*np.quantile(sites, screened_out, axis=0, method="lower"))
-    high = Site(*np.quantile(sites, 1 - screened_out, axis=0, method="higher"))
+    low = Site(*np.quantile(sites, MOST_SCREENED_OUT, axis=0, method="lower"))
+    high = Site(*np.quantile(sites, 1 - MOST_SCREENED_OUT, axis=0, method="higher"))
     return Limits(
         min(low.gland_share, STRICTEST.least_gland_share),
         max(high.cancer_share, STRICTEST.most_cancer_share),
-        min(low.lining, STRICTEST.least_lining),
+        STRICTEST.least_lining,  # any less admits clefts in plain stroma
     )
 
 
