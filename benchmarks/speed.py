@@ -60,6 +60,11 @@ def time_runs(title, path, models=MODELS):
     return costs
 
 
+def full():
+    """Only the runs of `large`."""
+    time_runs("36,864 × 38,400", full_size())
+
+
 def large():
     two = time_runs("36,864 × 38,400", full_size())["network"]
     one = command_cost("run", full_size(), "--out", fresh("one-worker"), "--workers", 1)
@@ -208,13 +213,13 @@ def _plain_seconds(rgb):
     return time.perf_counter() - start
 
 
-PARTS = {part.__name__: part for part in (large, small, cohort, profile, scheduling, interfaces, whole_mount)}
+PARTS = {part.__name__: part for part in (full, large, small, cohort, profile, scheduling, interfaces, whole_mount)}
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("data", type=Path)
 parser.add_argument("--work", type=Path, required=True, help="keeps the paved slides, about 5 GB")
 parser.add_argument("--peer", help="a Python that has HistomicsTK")
-parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[1:])
 options = parser.parse_args()
 
 slides = Slides(options.data, options.work.absolute() / "slides")

@@ -94,7 +94,9 @@ def test_training_loosens_the_limits_that_its_calculi_break_but_not_the_lining()
     """As under a model of tissue that takes the contents of glands for stroma."""
     is_calculus, settings = np.arange(40) < 20, load_calculus_model().model.settings
     features = np.random.default_rng(0).normal(is_calculus[:, None], 0.1, (40, len(EVERY_FEATURE)))
-    sites = np.array([Site(True, 0.1, 0.1, 0.2)] * 19 + [Site(True, 0.1, 0.1, 0.05)] + [Site(True, 0.01, 0.9, 0.01)] * 20)
+    sites = np.array(
+        [Site(True, 0.1, 0.1, 0.2)] * 19 + [Site(True, 0.1, 0.1, 0.05)] + [Site(True, 0.01, 0.9, 0.01)] * 20
+    )
     samples = Samples(features[:, None], is_calculus, sites, np.zeros(40))
     fitted = fit_calculi(samples, settings)
     assert fitted.limits == STRICTEST._replace(least_gland_share=0.1)

@@ -12,7 +12,7 @@ from wsi_engine.labels import Label
 from wsi_engine.slides.scn_writer import Scan, write_scn
 
 
-@pytest.mark.parametrize(("model", "least_found", "most_false"), [("network", 0.75, 0.2), ("fast", 0.7, 0.3)])
+@pytest.mark.parametrize(("model", "least_found", "most_false"), [("network", 0.8, 0.02), ("fast", 0.75, 0.02)])
 def test_a_biopsy_that_training_never_saw(client, tmp_path, model, least_found, most_false):
     folder = shared("prostate/panda-slide")
     mask = tifffile.imread(folder / "biopsy-mask.tiff")[2::4, 2::4, 0]
@@ -47,6 +47,6 @@ def tumor_percent(client, tmp_path_factory):
 
 def test_stain_density_and_lamp_hardly_move_the_tumor_percentage(tumor_percent):
     original = tumor_percent()
-    assert 15 < original < 30  # the masks give 22
+    assert 15 < original < 30
     for name, change in EXPOSURES.items():
         assert tumor_percent(**change) == pytest.approx(original, abs=2), name
