@@ -27,19 +27,12 @@ def untiled(client, path, model):
     return labels * tissue[survey.slide.extent.slices]
 
 
-@pytest.fixture(scope="module")
-def model(pairs, client, tmp_path_factory):
-    """On hematoxylin alone, generated benign glands stay benign when they are resampled."""
-    path = tmp_path_factory.mktemp("model") / "generated.wsimodel"
-    wsi_engine.train(pairs, path, model="texture", descriptor=7, window=128, mpp=0.5, client=client)
-    return path
-
-
 @pytest.mark.parametrize(("mpp", "quality"), [(0.5, 90), (0.25, 90), (0.37, None)])
 def test_labels_equal_the_untiled_computation(client, model, tissue, tmp_path, mpp, quality):
     def scan(rgb, left, top):
         size = round(rgb.shape[1] * 0.5 / mpp), round(rgb.shape[0] * 0.5 / mpp)
-        return Scan.of_image(np.asarray(Image.fromarray(rgb).resize(size)), round(left / mpp), round(top / mpp))
+        enlarged = Image.fromarray(rgb).resize(size, Image.Resampling.BOX)  # smoothing would blur benign into cancer
+        return Scan.of_image(np.asarray(enlarged), round(left / mpp), round(top / mpp))
 
     wide = np.hstack([tissue[300:1003], tissue[400:1103, 100:1900], tissue[300:1003, 600:903]])  # 7 pixels past a block
     write_scn(
