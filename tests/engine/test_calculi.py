@@ -43,13 +43,6 @@ def image():
     return rgb
 
 
-@pytest.fixture(scope="module")
-def slide(image, tmp_path_factory):
-    path = tmp_path_factory.mktemp("calculi") / "a.scn"
-    write_scn(path, [Scan.of_image(image, 40, 40)])
-    return path
-
-
 def test_each_calculus_is_found_once_and_whole_at_any_tile_size(client, model, slide, tmp_path):
     results, small = (
         wsi_engine.run(slide, tmp_path / str(size), model=model, client=client, tile_size=size, export_lumina=True)

@@ -19,7 +19,6 @@ from wsi_engine.models.calculus_features import EVERY_FEATURE
 from wsi_engine.models.calculus_sites import GlandMap, Site
 from wsi_engine.models.file import load_calculus_model, save_model
 from wsi_engine.pipeline import report
-from wsi_engine.slides.scn_writer import Scan, write_scn
 from wsi_engine.training.calculi import STRICTEST, Samples, fit_calculi
 
 FORMAT_1 = Path(__file__).parents[1] / "released/calculi.wsimodel"  # written before the map of glands was used
@@ -39,13 +38,6 @@ def image():
     for x in WALLS:
         draw_calculus(rgb, x, Y, 90)
     return rgb
-
-
-@pytest.fixture(scope="module")
-def slide(image, tmp_path_factory):
-    path = tmp_path_factory.mktemp("sites") / "a.scn"
-    write_scn(path, [Scan.of_image(image, 40, 40)])
-    return path
 
 
 def with_screening_of(screener, classifier, path):

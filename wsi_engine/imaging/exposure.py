@@ -46,8 +46,7 @@ def measure_exposure(samples: Iterable[np.ndarray], glass: Color | None = None) 
     """Measure the `sample_squares` of some images. `glass` is that of the slide, for images that show none."""
     squares = np.concatenate([np.empty((0, SQUARE**2, 3), np.uint8), *samples])
     glass, rgb = _glass_color(squares, glass), squares[:, ::13].reshape(-1, 3)
-    balanced = _balanced(rgb, glass)
-    densities = -np.log(balanced[is_stained(rgb, glass)].clip(8) / 255).mean(axis=1)
+    densities = -np.log(_balanced(rgb[is_stained(rgb, glass)], glass).clip(8) / 255).mean(axis=1)
     if len(densities) < 20:
         return Exposure(glass)
     tissue = densities[densities >= 0.25 * np.percentile(densities, 90)]  # without the fringe of lumens

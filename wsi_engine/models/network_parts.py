@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.jit import kernel
+from wsi_engine.models.base import sigmoid
 from wsi_engine.models.runtime import run_network
 
 MPP = 0.5
@@ -59,9 +60,8 @@ class JudgePart(NamedTuple):
 
     def describe(self, packed: np.ndarray, gland_descriptors: np.ndarray, has_tissue: np.ndarray) -> np.ndarray:
         """The descriptors of a whole number of windows. The last two arguments have a row and column for each cell."""
-        least = self.shape.least_epithelium
-        odds = np.exp(apply_head(gland_descriptors, self.gate)[..., 0].clip(-20, 20))
-        is_wanted = has_tissue & (odds >= least / (1 - least))
+        epithelium = sigmoid(apply_head(gland_descriptors, self.gate)[..., 0])
+        is_wanted = has_tissue & (epithelium >= self.shape.least_epithelium)
         descriptors = np.tile(self.stroma, (*has_tissue.shape, 1))
         for window in Box.of_shape(has_tissue.shape).blocks(self.shape.window // CELL):
             if is_wanted[window.slices].any():

@@ -12,10 +12,13 @@ from wsi_engine.settings import checked
 from wsi_engine.training.dataset import Dataset
 
 
-class JudgeRecipe(BaseModel):
+class EncoderRecipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     pretrained: str = "facebook/dinov2-small"  # weights of that shape on Hugging Face
+
+
+class JudgeRecipe(EncoderRecipe):
     layers: int = Field(default=8, ge=1, le=12)  # how many of its first layers are kept
     token_um: Literal[12, 24, 30] = 24  # a whole number of cells, and a whole number of them a window
     encoder_rate: float = Field(default=5e-5, gt=0)
@@ -23,12 +26,9 @@ class JudgeRecipe(BaseModel):
     cancer_weight: float = Field(default=0.6, ge=0, le=1)
 
 
-class TeacherRecipe(BaseModel):
+class TeacherRecipe(EncoderRecipe):
     """A larger judge, which is trained first and only tells the others what lies in weakly labelled pictures."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    pretrained: str = "facebook/dinov2-small"
     layers: int = Field(default=12, ge=1, le=12)
     token_um: Literal[12, 15, 16, 20, 24, 30] = 15
     encoder_rate: float = Field(default=1e-4, gt=0)

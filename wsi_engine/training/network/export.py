@@ -27,24 +27,27 @@ CHANNELS = 4 * STEM_STRIDE**2
 SEVEN_BITS = {"per_channel": True, "reduce_range": True}  # such weights cannot saturate on processors without VNNI
 
 
+def _pack(planes: Tensor) -> Tensor:
+    """Pixels or weights of shape (count, 3, height, width), packed as by `network_input` but with channels first."""
+    rgba = functional.pad(planes, (0, 0, 0, 0, 0, 1))
+    squares = rgba.unflatten(3, (-1, STEM_STRIDE)).unflatten(2, (-1, STEM_STRIDE))
+    return squares.permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous()
+
+
+def _for_levels(weights: Tensor) -> tuple[Tensor, Tensor]:
+    """A first layer's weights and added bias, for levels less MID_GRAY in place of what `normalize` gives."""
+    scaled = weights / torch.tensor(IMAGENET_SD)[:, None, None]
+    return scaled, scaled.sum((2, 3)) @ (MID_GRAY - torch.tensor(IMAGENET_MEAN))
+
+
 def _for_packed_pixels(network: GlandNetwork) -> GlandNetwork:
     """The same network for what `network_input` gives, up to its descriptors."""
     packed = copy.deepcopy(network).eval()
-    weights = network.conv1.weight / torch.tensor(IMAGENET_SD)[:, None, None]
-    padded = functional.pad(weights, (0, 2, 0, 2, 0, 1)).unflatten(3, (3, STEM_STRIDE)).unflatten(2, (3, STEM_STRIDE))
+    weights, bias = _for_levels(network.conv1.weight)
     packed.conv1 = nn.Conv2d(CHANNELS, len(weights), 3, padding=1)
-    packed.conv1.weight.data = padded.permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous()
-    packed.conv1.bias = nn.Parameter(weights.sum((2, 3)) @ (MID_GRAY - torch.tensor(IMAGENET_MEAN)))
+    packed.conv1.weight.data, packed.conv1.bias.data = _pack(functional.pad(weights, (0, 2, 0, 2))), bias
     packed.forward = packed.describe
     return packed
-
-
-def _pack(rgb: Tensor) -> Tensor:
-    """Crops as `network_input` packs them, but as floats with channels first."""
-    squares = (
-        functional.pad(rgb.round(), (0, 0, 0, 0, 0, 1)).unflatten(3, (-1, STEM_STRIDE)).unflatten(2, (-1, STEM_STRIDE))
-    )
-    return squares.permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous()
 
 
 class _Crops:
@@ -93,7 +96,7 @@ def _head(network: GlandNetwork | Judge, step: Tensor | float) -> np.ndarray:
 @torch.no_grad()
 def export_glands(network: GlandNetwork, crops: Tensor) -> tuple[bytes, np.ndarray]:
     """The ONNX model, and the head for its descriptors. `crops` show the range of each layer's values."""
-    packed = _pack(crops) - MID_GRAY
+    packed = _pack(crops.round()) - MID_GRAY
     as_bytes = {"scale": np.array(1, np.float32), "zero_point": np.array(MID_GRAY, np.uint8)}
     quantize = partial(
         quantization.quantize_static,
@@ -125,13 +128,10 @@ class _PackedJudge(nn.Module):
     def __init__(self, judge: Judge) -> None:
         super().__init__()
         self.judge, self.step = judge, torch.ones(judge.head.in_channels)
-        weights = judge.token_weights() / torch.tensor(IMAGENET_SD)[:, None, None]
-        packed = (
-            functional.pad(weights, (0, 0, 0, 0, 0, 1)).unflatten(3, (-1, STEM_STRIDE)).unflatten(2, (-1, STEM_STRIDE))
-        )
-        self.embedding = nn.Linear(packed[0].numel(), len(weights))
-        self.embedding.weight.data = packed.permute(0, 2, 4, 3, 5, 1).flatten(1)
-        self.embedding.bias.data = judge.embedding.bias + weights.sum((2, 3)) @ (MID_GRAY - torch.tensor(IMAGENET_MEAN))
+        weights, bias = _for_levels(judge.token_weights())
+        packed = _pack(weights).permute(0, 2, 3, 1).flatten(1)
+        self.embedding = nn.Linear(packed.shape[1], len(packed))
+        self.embedding.weight.data, self.embedding.bias.data = packed, judge.embedding.bias + bias
 
     def describe(self, pixels: Tensor) -> Tensor:
         across = self.judge.tokens_across
@@ -169,7 +169,7 @@ def export_judge(network: Judge, crops: Tensor) -> tuple[bytes, np.ndarray, np.n
     """The ONNX model, the head for its descriptors, and the mean descriptors of what it takes for plain stroma."""
     judge = copy.deepcopy(network).eval()
     _even_out(judge, lambda: judge(crops))
-    packed, windows = _PackedJudge(judge).eval(), _pack(crops).permute(0, 2, 3, 1).to(torch.uint8).contiguous()
+    packed, windows = _PackedJudge(judge).eval(), _pack(crops.round()).permute(0, 2, 3, 1).to(torch.uint8).contiguous()
     descriptors = torch.cat([packed.describe(window) for window in windows]).flatten(0, 2)
     packed.step = 1.2 * descriptors.amax(0).clamp(min=1e-3) / 255
     epithelium = judge.head(descriptors.T[..., None])[0, :, 0]
