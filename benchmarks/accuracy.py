@@ -20,17 +20,18 @@ from sklearn.metrics import roc_auc_score
 import wsi_engine
 from benchmarks.splits import LABS, Splits
 from tests.support import EXPOSURES, exposed
+from wsi_engine.annotations.truth import Truth
 from wsi_engine.engine.cluster import connect, share
+from wsi_engine.imaging.labels import Label
 from wsi_engine.imaging.stains import STAINS_FROM_DENSITY
-from wsi_engine.labels import Label, Truth
 from wsi_engine.models.file import load_model
 from wsi_engine.models.network_parts import MPP
 from wsi_engine.results.pyramids import shrink
-from wsi_engine.slides.scn_writer import GLASS, Scan, write_scn
+from wsi_engine.stages.tumor import TumorRule
+from wsi_engine.synthetic.scn_writer import GLASS, Scan, write_scn
 from wsi_engine.training import metrics
 from wsi_engine.training.discovery import map_examples
 from wsi_engine.training.scoring import confusion, patch_figures, score_example
-from wsi_engine.vectors.tumor import TumorRule
 
 ROWS, COLUMNS, TILE = 4, 5, 1200
 EDGE_UM = 50

@@ -13,15 +13,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.splits import Splits
+from wsi_engine.annotations.truth import Truth
 from wsi_engine.engine.cluster import connect, share
-from wsi_engine.labels import Truth
 from wsi_engine.models.file import load_model
 from wsi_engine.models.inference import DescribedImage, predict
 from wsi_engine.models.network import LATTICE_STEP
 from wsi_engine.models.network_parts import MPP
 from wsi_engine.results.pyramids import shrink
+from wsi_engine.stages.tumor import TumorRule
 from wsi_engine.training.discovery import map_examples
-from wsi_engine.vectors.tumor import TumorRule
 
 SMOOTHINGS = (0, 0), (30, 0), (60, 0), (30, 0.3), (30, 0.6)  # the SD in µm, and the weight of the focus
 BIASES = np.arange(-2, 1.1, 0.5)

@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image
 
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.slides.scn_writer import paved_scan, write_scn
+from wsi_engine.synthetic.scn_writer import paved_scan, write_scn
 
 CASES, SLIDES_A_CASE = 10, 20
 

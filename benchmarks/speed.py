@@ -27,9 +27,9 @@ from benchmarks.slides import Slides
 from tests import oracle
 from wsi_engine.engine.cluster import connect
 from wsi_engine.models.file import load_model
-from wsi_engine.report.tiles import LAYERS
-from wsi_engine.report.viewer import viewer_server
-from wsi_engine.results.folder import PICTURES, ResultsFolder
+from wsi_engine.study.folder import PICTURES, ResultsFolder
+from wsi_engine.viewer.server import viewer_server
+from wsi_engine.viewer.tiles import LAYERS
 
 MODELS = "texture", "fast", "network"
 SERIAL_TASKS = "open_slide", "join_overviews", "create_job", "complete_store", "write_geojson", "measure_slide"

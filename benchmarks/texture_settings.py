@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wsi_engine.annotations.truth import Truth
 from wsi_engine.engine.cluster import connect
+from wsi_engine.imaging.labels import Label
 from wsi_engine.imaging.pixels import magenta
 from wsi_engine.imaging.stains import LEAST_SD, REFERENCE_STAIN, Stain, measure_stain, sample_colors, to_lab
-from wsi_engine.labels import Label, Truth
 from wsi_engine.models.inference import DescribedImage, predict
 from wsi_engine.models.texture_descriptors import TextureDescriber, TextureSettings
 from wsi_engine.training import metrics

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.slides.scn_writer import paved_scan, write_scn
+from wsi_engine.synthetic.scn_writer import paved_scan, write_scn
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("tiles", type=Path, help="a folder of JPEG, PNG or TIFF tiles")

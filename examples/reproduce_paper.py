@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wsi_engine import WsiEngineError
 from wsi_engine.engine.cluster import connect
-from wsi_engine.report.paper import reproduce_paper
+from wsi_engine.reports.paper import reproduce_paper
 from wsi_engine.training.dataset import Dataset
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -4,7 +4,7 @@ from distributed import Client
 from PIL import Image
 
 import wsi_engine
-from wsi_engine.generated import draw_section, stain_labels
+from wsi_engine.synthetic.tissue import draw_section, stain_labels
 
 
 @pytest.fixture(scope="session")

@@ -14,9 +14,9 @@ from pathlib import Path
 import zarr
 
 from wsi_engine.engine.draft import Draft
-from wsi_engine.generated import draw_section, stain_labels
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.slides.scn_writer import paved_scan, write_scn
+from wsi_engine.synthetic.scn_writer import paved_scan, write_scn
+from wsi_engine.synthetic.tissue import draw_section, stain_labels
 
 FAULTS = "worker killed", "scheduler killed", "client killed", "worker cut off", "disk full"
 PATIENCE = 120

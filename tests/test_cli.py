@@ -8,8 +8,8 @@ from distributed import LocalCluster
 from tests.support import rows
 from wsi_engine import demo
 from wsi_engine.cli import main
-from wsi_engine.generated import draw_section
-from wsi_engine.slides.scn_writer import Scan, write_scn
+from wsi_engine.synthetic.scn_writer import Scan, write_scn
+from wsi_engine.synthetic.tissue import draw_section
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from PIL import Image
 
 import wsi_engine
 from tests.support import check_for_qupath, rows, shared
+from wsi_engine.annotations.read import read_annotations
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.slides.scn_writer import GLASS, Scan, paved_scan, write_scn
-from wsi_engine.vectors.annotations import read_annotations
+from wsi_engine.synthetic.scn_writer import GLASS, Scan, paved_scan, write_scn
 
 
 @pytest.fixture

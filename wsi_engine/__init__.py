@@ -6,11 +6,11 @@ The functions load on first use, so that the command line starts at once.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from wsi_engine.errors import InputError, ModelError, SlideError, WsiEngineError
-from wsi_engine.labels import Label
+from wsi_engine.common.errors import InputError, ModelError, SlideError, WsiEngineError
+from wsi_engine.imaging.labels import Label
 
 if TYPE_CHECKING:
-    from wsi_engine.models.segment import segment, stain_statistics
+    from wsi_engine.api.images import segment, stain_statistics
     from wsi_engine.pipeline import run
     from wsi_engine.training.evaluate import evaluate
     from wsi_engine.training.train import train
@@ -32,8 +32,8 @@ __all__ = [
 _HOMES = {
     "evaluate": "training.evaluate",
     "run": "pipeline",
-    "segment": "models.segment",
-    "stain_statistics": "models.segment",
+    "segment": "api.images",
+    "stain_statistics": "api.images",
     "train": "training.train",
 }
 

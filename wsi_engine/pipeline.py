@@ -10,20 +10,20 @@ from typing import Any
 from distributed import Client
 
 from wsi_engine import __version__
+from wsi_engine.common.errors import InputError, SlideError
+from wsi_engine.common.validation import checked
 from wsi_engine.engine.cluster import check_workers, connect
 from wsi_engine.engine.cohort import CohortRunner, Models, Order
 from wsi_engine.engine.graph import RunSettings
-from wsi_engine.errors import InputError, SlideError
+from wsi_engine.engine.progress import RunProgress
 from wsi_engine.models.file import load_calculus_model, load_tissue_model
-from wsi_engine.progress import RunProgress
-from wsi_engine.report.cases import write_reports
-from wsi_engine.results.cases import assemble, still_current
-from wsi_engine.results.folder import Results, ResultsFolder
+from wsi_engine.reports.cases import write_reports
 from wsi_engine.results.records import SlideRecord
-from wsi_engine.settings import checked
 from wsi_engine.slides.find import SlideFile, find_slides
 from wsi_engine.slides.handles import SlideVersion
-from wsi_engine.vectors.tumor import TumorRule
+from wsi_engine.stages.tumor import TumorRule
+from wsi_engine.study.cases import assemble, still_current
+from wsi_engine.study.folder import Results, ResultsFolder
 
 
 def run(
@@ -107,7 +107,7 @@ def report(
         assemble(records, grouping)  # a grouping that does not fit must not replace one that does
         folder.set_grouping(grouping)
     if corrections:
-        from wsi_engine.review import take_corrections
+        from wsi_engine.study.reviews import take_corrections
 
         take_corrections(folder, Path(corrections))
     measured = [record for record in still_current(records) if record.measures and changes]

@@ -7,7 +7,7 @@ from wsi_engine.engine.survey import survey_slide
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.exposure import Exposure, bright_pixels, measure_exposure, sample_squares, standardize
-from wsi_engine.slides.scn_writer import Scan, write_scn
+from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 
 def measured(rgb):

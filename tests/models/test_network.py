@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from tests.engine.test_tiling import untiled
 
 import wsi_engine
-from tests.engine.test_tiling import untiled
 from tests.support import rgba, shared, stored
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
@@ -18,7 +18,7 @@ from wsi_engine.models.file import BUNDLED, load_model
 from wsi_engine.models.inference import DescribedImage
 from wsi_engine.models.network import GRID, NetworkModel
 from wsi_engine.models.network_parts import CELL, network_input
-from wsi_engine.slides.scn_writer import Scan, write_scn
+from wsi_engine.synthetic.scn_writer import Scan, write_scn
 from wsi_engine.training.recipe import read_recipe
 
 RECIPE = Path(__file__).parents[2] / "recipes" / "network.toml"

@@ -8,8 +8,8 @@ from scipy import ndimage
 
 import wsi_engine
 from tests.support import EXPOSURES, exposed, shared, stored
-from wsi_engine.labels import Label
-from wsi_engine.slides.scn_writer import Scan, write_scn
+from wsi_engine.imaging.labels import Label
+from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 
 @pytest.mark.parametrize(("model", "least_found", "most_false"), [("network", 0.8, 0.02), ("fast", 0.75, 0.02)])

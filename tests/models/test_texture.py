@@ -8,8 +8,8 @@ from sklearn.svm import SVC
 import wsi_engine
 from tests import oracle
 from tests.support import rgba, shared
+from wsi_engine.annotations.truth import Truth
 from wsi_engine.imaging.stains import measure_stain, sample_colors
-from wsi_engine.labels import Truth
 from wsi_engine.models.file import load_model
 from wsi_engine.models.inference import DescribedImage
 from wsi_engine.models.texture import TextureModel

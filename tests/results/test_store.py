@@ -6,7 +6,7 @@ from yaozarrs import validate_zarr_store
 
 import wsi_engine
 from tests.support import stored
-from wsi_engine.slides.scn_writer import GLASS, Scan, write_scn
+from wsi_engine.synthetic.scn_writer import GLASS, Scan, write_scn
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from tests.support import shared
 from wsi_engine.slides import slide
 from wsi_engine.slides.find import find_slides
 from wsi_engine.slides.handles import SlideVersion
-from wsi_engine.slides.scn_writer import Scan, write_scn
+from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 
 @pytest.fixture(scope="module")

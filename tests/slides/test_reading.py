@@ -7,10 +7,10 @@ from tests.support import shared
 from wsi_engine import SlideError
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.slides.leica import leica_regions
-from wsi_engine.slides.scn_writer import Scan, write_scn
 from wsi_engine.slides.slide import Slide
 from wsi_engine.slides.tiff_tiles import JpegTilePlane
 from wsi_engine.slides.view import Frame, View
+from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 
 @pytest.fixture(scope="module")

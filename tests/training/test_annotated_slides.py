@@ -9,8 +9,8 @@ from shapely.affinity import translate
 import wsi_engine
 from tests.support import stored
 from wsi_engine import InputError
-from wsi_engine.labels import Truth
-from wsi_engine.slides.scn_writer import Scan, write_scn
+from wsi_engine.annotations.truth import Truth
+from wsi_engine.synthetic.scn_writer import Scan, write_scn
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields
 

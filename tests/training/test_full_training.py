@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import wsi_engine
-from wsi_engine.labels import Truth
+from wsi_engine.annotations.truth import Truth
 
 torch = pytest.importorskip("torch", reason="the train extra is not installed")
 

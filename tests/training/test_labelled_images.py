@@ -7,12 +7,12 @@ from PIL import Image
 import wsi_engine
 from tests.support import rows
 from wsi_engine import InputError
+from wsi_engine.annotations.classes import ClassMap
+from wsi_engine.annotations.truth import Truth
 from wsi_engine.cli import main
-from wsi_engine.labels import Truth
+from wsi_engine.common.tables import read_table
 from wsi_engine.models.file import load_model
-from wsi_engine.report.paper import reproduce_paper
-from wsi_engine.slides.tables import read_table
-from wsi_engine.training.classes import ClassMap
+from wsi_engine.reports.paper import reproduce_paper
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields
 from wsi_engine.training.fields import read_mask

@@ -1,1 +1,1 @@
-"""The dask graph of a slide, and the cluster that runs it."""
+"""Running the stages on dask: the cluster, checkpoints, task graphs and the stream of slides."""

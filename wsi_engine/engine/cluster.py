@@ -18,9 +18,9 @@ from dask.system import CPU_COUNT
 from distributed import Client, Future, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
+from wsi_engine.common.errors import InputError
 from wsi_engine.engine.draft import build
 from wsi_engine.engine.launch import START_METHOD, WORKER_ENVIRONMENT, warm_up
-from wsi_engine.errors import InputError
 
 WORKER_BYTES = 3 * 2**29  # a block of the network needs about 1.2 GB
 CONNECT_SECONDS = 10

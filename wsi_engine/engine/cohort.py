@@ -14,20 +14,20 @@ import filelock
 from distributed import Client, KilledWorker
 from distributed.comm import CommClosedError
 
-from wsi_engine import files
+from wsi_engine.common import files
+from wsi_engine.common.errors import InputError, SlideError, WsiEngineError
 from wsi_engine.engine.cluster import outcome, share
 from wsi_engine.engine.draft import Draft, discard_drafts
 from wsi_engine.engine.graph import RunSettings, SharedModels, SlideGraph, reopen_store
+from wsi_engine.engine.progress import RunProgress
 from wsi_engine.engine.survey import SURVEY_PRIORITY, Survey, survey_slide
-from wsi_engine.errors import InputError, SlideError, WsiEngineError
 from wsi_engine.imaging.quality import Quality
 from wsi_engine.models.calculi import CalculusModel
 from wsi_engine.models.file import StoredModel, TissueModel
-from wsi_engine.progress import RunProgress
-from wsi_engine.results.folder import DRAFT_STORE, ResultsFolder
 from wsi_engine.results.records import Measures, SlideRecord
 from wsi_engine.results.store import Geometry
 from wsi_engine.slides.handles import SlideVersion
+from wsi_engine.study.folder import DRAFT_STORE, ResultsFolder
 
 MOST_SLIDES_AT_ONCE = 64
 COARSE_SCAN = 1.5  # times the model's pixel size

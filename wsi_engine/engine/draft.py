@@ -11,8 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wsi_engine.errors import WsiEngineError
-from wsi_engine.files import replacing
+from wsi_engine.common.errors import WsiEngineError
+from wsi_engine.common.files import replacing
 
 BEGUN = "begun"
 _DATA_TYPES = {

@@ -20,7 +20,6 @@ from wsi_engine.imaging import lumina, runs
 from wsi_engine.imaging.boxes import Box, ceil_div
 from wsi_engine.models.base import Layout
 from wsi_engine.models.calculi import Calculus
-from wsi_engine.results.folder import DRAFT_OBJECTS, DRAFT_STORE
 from wsi_engine.results.records import Measures
 from wsi_engine.results.store import (
     DESCRIPTORS,
@@ -31,8 +30,9 @@ from wsi_engine.results.store import (
     StoredDescriptors,
 )
 from wsi_engine.slides.handles import SlideVersion
+from wsi_engine.stages.tumor import TumorRule
+from wsi_engine.study.folder import DRAFT_OBJECTS, DRAFT_STORE
 from wsi_engine.vectors.geojson import BENIGN_GLAND, CANCER_GLAND, LUMEN, TISSUE, TUMOR, ObjectClass
-from wsi_engine.vectors.tumor import TumorRule
 
 TILE_MULTIPLE = 16
 BATCH_TILES, LARGEST_BATCH = 4, 4800  # a task takes up to 4 × 4 tiles, which keeps scheduling cheap

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
+from wsi_engine.common.files import replacing
 from wsi_engine.engine.tiles import Job
-from wsi_engine.files import replacing
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.results.pyramids import LEVEL_FACTOR
 from wsi_engine.results.store import OUTLINE_SHRINK
 from wsi_engine.slides.view import Frame
+from wsi_engine.stages.tumor import TumorRule
 from wsi_engine.vectors import outlines
 from wsi_engine.vectors.geojson import (
     LUMEN,
@@ -24,7 +25,6 @@ from wsi_engine.vectors.geojson import (
     ObjectClass,
     encode_features,
 )
-from wsi_engine.vectors.tumor import TumorRule
 
 SMALLEST_GLAND_UM2 = 100.0  # two nuclei; smaller glands and holes stay in the labels but get no outline
 

@@ -13,7 +13,7 @@ from wsi_engine.engine.objects import Objects, outline_frame, outline_mpp
 from wsi_engine.engine.tiles import Job
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.labels import Label
+from wsi_engine.imaging.labels import Label
 from wsi_engine.models.calculi import Calculus
 from wsi_engine.models.inference import cancer_lead
 from wsi_engine.results import pictures
@@ -21,8 +21,8 @@ from wsi_engine.results.pyramids import LEVEL_FACTOR
 from wsi_engine.results.records import Focus, Measures
 from wsi_engine.results.store import OUTLINE_SHRINK
 from wsi_engine.slides.handles import SlideVersion
+from wsi_engine.stages.tumor import TumorRule
 from wsi_engine.vectors.geojson import split_by_region, write_features
-from wsi_engine.vectors.tumor import TumorRule
 
 COARSE_SHRINK = OUTLINE_SHRINK * LEVEL_FACTOR
 CERTAINTY_SIDE = 40  # a focus is probed on a grid of at most this many points a side

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Client, Future
 
+from wsi_engine.common.errors import SlideError
 from wsi_engine.engine.cluster import outcome
 from wsi_engine.engine.draft import Draft
-from wsi_engine.errors import SlideError
 from wsi_engine.imaging import lumina, quality, runs, tissue
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.exposure import Exposure, is_stained, measure_exposure, sample_squares, standardize

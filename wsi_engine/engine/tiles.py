@@ -11,7 +11,7 @@ from wsi_engine.engine.survey import Survey, tissue_bounds
 from wsi_engine.imaging import pixels, runs
 from wsi_engine.imaging.boxes import Box, ceil_div, paste
 from wsi_engine.imaging.jit import kernel
-from wsi_engine.labels import TISSUE_CLASSES, Label
+from wsi_engine.imaging.labels import TISSUE_CLASSES, Label
 from wsi_engine.models.base import Layout, Model
 from wsi_engine.models.calculi import Calculus
 from wsi_engine.models.calculus_sites import GlandMap

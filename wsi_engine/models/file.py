@@ -13,8 +13,8 @@ import numpy as np
 from pydantic import BaseModel, JsonValue
 
 from wsi_engine import __version__
-from wsi_engine.errors import ModelError
-from wsi_engine.files import replacing
+from wsi_engine.common.errors import ModelError
+from wsi_engine.common.files import replacing
 from wsi_engine.imaging.stains import Stain
 from wsi_engine.models.calculi import CalculusModel
 from wsi_engine.models.network import NetworkModel

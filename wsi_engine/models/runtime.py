@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wsi_engine.errors import ModelError
+from wsi_engine.common.errors import ModelError
 
 GPU_PROVIDERS = "CUDAExecutionProvider", "MIGraphXExecutionProvider", "DmlExecutionProvider"
 

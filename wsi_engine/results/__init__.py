@@ -1,1 +1,1 @@
-"""What a results folder holds."""
+"""One slide's store, record and pictures."""

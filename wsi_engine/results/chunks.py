@@ -11,7 +11,7 @@ import numpy as np
 import zarr
 from numcodecs import Blosc
 
-from wsi_engine.files import replacing
+from wsi_engine.common.files import replacing
 from wsi_engine.imaging.boxes import Box, paste
 
 COMPACT = Blosc("zstd", 1, Blosc.BITSHUFFLE, blocksize=2**21)

@@ -7,8 +7,8 @@ import shapely
 from PIL import Image, ImageDraw, ImageFont
 
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.labels import COLORS, Label
 from wsi_engine.imaging.quality import Quality
-from wsi_engine.labels import COLORS, Label
 from wsi_engine.results.store import SlideStore
 from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.slides.view import Frame

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.labels import COLORS, TISSUE_CLASSES, Label
 from wsi_engine.imaging.quality import Quality
-from wsi_engine.labels import COLORS, TISSUE_CLASSES, Label
 from wsi_engine.models.base import Description, Layout
 from wsi_engine.models.calculi import Calculus
 from wsi_engine.results.chunks import QUICK, ChunkedImage, create_array

@@ -1,1 +1,1 @@
-"""Finding, opening and reading slides."""
+"""Finding, opening and resampling slides."""

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import openslide
 
-from wsi_engine.errors import InputError
+from wsi_engine.common.errors import InputError
 
 SLIDE_SUFFIXES = frozenset(".scn .svs .tif .tiff .ndpi .vms .vmu .mrxs .bif .svslide .czi .dcm .avs".split())  # noqa: SIM905
 PICTURE_SUFFIXES = frozenset([".png", ".jpg", ".jpeg"])  # beside slides, these are photos, labels or thumbnails
-RESULTS_MARK = ".wsi-engine"  # a file in each folder of measured slides
+MEASURED, RESULTS_MARK = "measured", ".wsi-engine"  # the subfolder of a results folder, and a file that marks it
 
 
 class SlideFile(NamedTuple):

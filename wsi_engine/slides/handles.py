@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from wsi_engine.errors import SlideError
+from wsi_engine.common.errors import SlideError
 from wsi_engine.slides.find import fingerprint, parts_of
 from wsi_engine.slides.slide import Slide
 from wsi_engine.slides.view import Frame, View

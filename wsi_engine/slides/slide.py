@@ -12,7 +12,7 @@ import openslide
 import tifffile
 from PIL import Image
 
-from wsi_engine.errors import SlideError
+from wsi_engine.common.errors import SlideError
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.slides.leica import leica_regions

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsi_engine.errors import InputError
-from wsi_engine.labels import Truth
+from wsi_engine.annotations.truth import Truth
+from wsi_engine.common.errors import InputError
 from wsi_engine.models.file import Provenance
 from wsi_engine.models.inference import DescribedImage
 from wsi_engine.models.network import GRID, NetworkModel, NetworkSettings

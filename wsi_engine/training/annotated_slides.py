@@ -8,16 +8,17 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from wsi_engine.annotations.classes import REGION, TRUTH_BITS, UNLABELLED, ClassMap
+from wsi_engine.annotations.read import Annotation, read_annotations
+from wsi_engine.annotations.truth import EXACT_TRUTHS, Truth
+from wsi_engine.common.errors import InputError
 from wsi_engine.engine.survey import Survey, tissue_bounds
-from wsi_engine.errors import InputError
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.labels import EXACT_TRUTHS, Label, Truth
+from wsi_engine.imaging.labels import Label
 from wsi_engine.results.store import OUTLINE_SHRINK
-from wsi_engine.training.classes import REGION, TRUTH_BITS, UNLABELLED, ClassMap
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.fields import SLIDE_CONTEXT, SlideField
-from wsi_engine.vectors.annotations import Annotation, read_annotations
 from wsi_engine.vectors.geojson import TUMOR
 
 TILE_SIZE = 1536  # a multiple of every model's alignment, so training sees the windows that a run sees

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsi_engine.errors import InputError
+from wsi_engine.common.errors import InputError
 from wsi_engine.models.base import Model
 from wsi_engine.models.calculi import CalculusModel, CalculusSettings
 from wsi_engine.models.calculus_sites import Limits, Site

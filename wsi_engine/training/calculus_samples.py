@@ -11,6 +11,9 @@ import shapely
 from distributed import Client, Future
 from pydantic import BaseModel, Field
 
+from wsi_engine.annotations.classes import CALCULUS, UNLABELLED, ClassMap
+from wsi_engine.common.tables import read_table
+from wsi_engine.common.validation import checked
 from wsi_engine.engine.calculi import block_candidates, feature_view, surroundings
 from wsi_engine.engine.cluster import share
 from wsi_engine.engine.survey import Survey, tissue_bounds
@@ -23,12 +26,9 @@ from wsi_engine.models.calculi import image_candidates, image_glands, reduce_ima
 from wsi_engine.models.calculus_sites import GlandMap, Site
 from wsi_engine.models.inference import DescribedImage, score_points
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
-from wsi_engine.settings import checked
-from wsi_engine.slides.tables import read_table
 from wsi_engine.slides.view import resample_image
 from wsi_engine.training.annotated_slides import TILE_SIZE, placed_shapes
 from wsi_engine.training.calculus_variants import describe_variants
-from wsi_engine.training.classes import CALCULUS, UNLABELLED, ClassMap
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import IMAGE_HEADINGS, annotated_slides
 from wsi_engine.training.fields import SLIDE_CONTEXT, open_image

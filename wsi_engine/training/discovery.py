@@ -2,25 +2,24 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from distributed import Client
 
+from wsi_engine.annotations.classes import UNLABELLED, ClassMap
+from wsi_engine.annotations.find import annotation_files
+from wsi_engine.annotations.truth import Truth
+from wsi_engine.common.errors import InputError
+from wsi_engine.common.tables import read_table, tidy
 from wsi_engine.engine.survey import Survey, survey_slide
-from wsi_engine.errors import InputError
 from wsi_engine.imaging.stains import Stain, stain_of
-from wsi_engine.labels import Truth
-from wsi_engine.results.folder import MEASURED
-from wsi_engine.slides.find import SlideFile, find_slides
-from wsi_engine.slides.tables import read_table, tidy
+from wsi_engine.slides.find import find_slides
 from wsi_engine.training.annotated_slides import annotated_fields
-from wsi_engine.training.classes import UNLABELLED, ClassMap
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.fields import Field, ImageField
-from wsi_engine.vectors.annotations import ANNOTATION_SUFFIXES
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 IMAGE_HEADINGS = ("image", "file", "filename", "file name", "patch", "tile", "name")
@@ -193,28 +192,3 @@ def annotated_slides(client: Client, dataset: Dataset, model_mpp: float) -> Iter
         survey = survey_slide(client, slide.path, model_mpp, dataset.mpp)
         group = slide.case if by_case else f"{slide.case}/{slide.name}"
         yield survey, path, group
-
-
-def annotation_files(slides: Sequence[SlideFile], elsewhere: Path | None) -> dict[SlideFile, Path]:
-    files = {slide: path for slide in slides if (path := _annotation_file(slide, elsewhere))}
-    for shared, count in Counter(files.values()).items():
-        if count > 1:
-            raise InputError(f"{shared} fits several slides. Put each slide's file in a folder named like its own.")
-    return files
-
-
-def _annotation_file(slide: SlideFile, elsewhere: Path | None) -> Path | None:
-    """The file named like the slide: beside it, or in a folder of annotations or results."""
-    if elsewhere and elsewhere.is_file():
-        return elsewhere
-    names = {(stem + suffix).casefold() for stem in (slide.name, slide.path.stem) for suffix in ANNOTATION_SUFFIXES}
-    folders = (
-        [elsewhere / MEASURED / slide.case, elsewhere / slide.case, elsewhere] if elsewhere else [slide.path.parent]
-    )
-    for folder in folders:
-        found = [path for path in sorted(folder.glob("*")) if path.name.casefold() in names]
-        if len(found) > 1:
-            raise InputError(f"{found[0]} and {found[1].name} both belong to {slide.name}. Keep one of them there.")
-        if found:
-            return found[0]
-    return None

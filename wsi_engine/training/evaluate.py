@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Client
 
+from wsi_engine.common.errors import InputError
 from wsi_engine.engine.cluster import connect, share
-from wsi_engine.errors import InputError
 from wsi_engine.models.file import load_calculus_model, load_tissue_model
 from wsi_engine.training import metrics
 from wsi_engine.training.calculi import CalculusEvaluation, CalculusTrainer, evaluate_calculi
@@ -45,7 +45,7 @@ def evaluate(
     **options: Any,
 ) -> Evaluation | CalculusEvaluation:
     """Score a model. With `folds`, train as `train` would, and score each group with a model that never saw it."""
-    from wsi_engine.report.evaluation import write_calculus_evaluation, write_evaluation
+    from wsi_engine.reports.evaluation import write_calculus_evaluation, write_evaluation
 
     datasets, trainer = prepare(inputs, model, options)
     if isinstance(trainer, CalculusTrainer):

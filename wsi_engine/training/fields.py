@@ -9,15 +9,15 @@ import shapely
 from PIL import Image, ImageDraw
 from shapely.geometry.base import BaseGeometry
 
+from wsi_engine.annotations.classes import TRUTH_BITS, ClassMap
+from wsi_engine.common.errors import InputError
 from wsi_engine.engine.survey import Survey
 from wsi_engine.engine.tiles import read_tissue
-from wsi_engine.errors import InputError
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.stains import Stain
 from wsi_engine.slides.slide import LARGEST_PICTURE_PIXELS
 from wsi_engine.slides.view import resample_image, resize_labels
-from wsi_engine.training.classes import TRUTH_BITS, ClassMap
 from wsi_engine.training.dataset import Dataset
 
 NO_POINTS = np.empty((0, 3), np.int64)

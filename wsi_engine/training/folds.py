@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from distributed import Client
 
-from wsi_engine.errors import InputError
+from wsi_engine.common.errors import InputError
 from wsi_engine.training.discovery import map_examples
 from wsi_engine.training.fields import Example, Field
 

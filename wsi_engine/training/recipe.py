@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from wsi_engine.errors import InputError
+from wsi_engine.common.errors import InputError
+from wsi_engine.common.validation import checked
 from wsi_engine.models.network import NetworkSettings
-from wsi_engine.settings import checked
 from wsi_engine.training.dataset import Dataset
 
 

@@ -6,15 +6,16 @@ import numpy as np
 import shapely
 from PIL import Image
 
-from wsi_engine.labels import EXACT_TRUTHS, Label, Truth
+from wsi_engine.annotations.truth import EXACT_TRUTHS, Truth
+from wsi_engine.imaging.labels import Label
 from wsi_engine.models.base import Model
 from wsi_engine.models.inference import DescribedImage, predict
 from wsi_engine.results.pyramids import shrink
 from wsi_engine.results.store import OUTLINE_SHRINK
 from wsi_engine.slides.view import resize_labels
+from wsi_engine.stages.tumor import TumorRule
 from wsi_engine.training.fields import Example
 from wsi_engine.training.metrics import cross_count
-from wsi_engine.vectors.tumor import TumorRule
 
 PICTURE_SIDE = 400
 COUNTS_SHAPE = (8, 4)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from wsi_engine.errors import InputError
+from wsi_engine.annotations.truth import EXACT_TRUTHS, Truth
+from wsi_engine.common.errors import InputError
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.histograms import count_cells, sum_windows
 from wsi_engine.imaging.stains import Stain
-from wsi_engine.labels import EXACT_TRUTHS, Truth
 from wsi_engine.models.file import Provenance
 from wsi_engine.models.forest import Forest
 from wsi_engine.models.inference import DescribedImage

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from distributed import Client
 
+from wsi_engine.common.errors import InputError
+from wsi_engine.common.validation import checked
 from wsi_engine.engine.cluster import connect, share
-from wsi_engine.errors import InputError
 from wsi_engine.imaging.stains import Stain
 from wsi_engine.models.calculi import CalculusModel, CalculusSettings
 from wsi_engine.models.file import (
@@ -24,7 +25,6 @@ from wsi_engine.models.file import (
 )
 from wsi_engine.models.network import NetworkModel, NetworkSettings
 from wsi_engine.models.texture_descriptors import TextureSettings
-from wsi_engine.settings import checked
 from wsi_engine.training.adapt import HeadTrainer
 from wsi_engine.training.calculi import CalculusTrainer, Samples, fit_calculi
 from wsi_engine.training.calculus_samples import labelled_candidates

@@ -1,1 +1,1 @@
-"""Polygons and the files that hold them."""
+"""Polygons from masks, and GeoJSON."""

@@ -11,9 +11,9 @@ import numpy as np
 import orjson
 import shapely
 
-from wsi_engine.files import replacing
+from wsi_engine.common.files import replacing
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.labels import COLORS, Label
+from wsi_engine.imaging.labels import COLORS, Label
 
 FORMAT_VERSION = 1
 REGION_SLACK = 16  # pixels that an outline may reach into a neighboring region without belonging to it

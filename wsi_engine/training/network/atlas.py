@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wsi_engine.annotations.truth import Truth
 from wsi_engine.imaging.exposure import BRIGHT_GRAY
-from wsi_engine.labels import Truth
 from wsi_engine.models.network_parts import CELL, INPUT_SHRINK
 from wsi_engine.training.network.pictures import Picture
 

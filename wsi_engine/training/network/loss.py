@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wsi_engine.labels import Truth
+from wsi_engine.annotations.truth import Truth
 from wsi_engine.training.network.atlas import LABEL_EVIDENCE, is_ambiguous, is_tumor
 from wsi_engine.training.network.crops import Batch
 

@@ -1,0 +1,98 @@
+"""Marks, blur and fat. The flaws are generated, except where a test says that they are real."""
+
+import numpy as np
+import pytest
+import shapely
+from PIL import Image, ImageDraw, ImageFilter
+
+import wsi_engine
+from tests.support import polygons, shared, stored
+from wsi_engine.imaging import quality
+from wsi_engine.synthetic.scn_writer import GLASS, Scan, write_scn
+
+PIXEL_MM2 = 0.25e-6
+INKS = {
+    "green": (40, 140, 90),
+    "blue": (50, 110, 215),
+    "black": (25, 25, 28),
+    "red": (235, 45, 50),
+    "gray": (95, 95, 95),
+}
+
+
+@pytest.fixture
+def measure(client, tmp_path):
+    def run(rgb, name="a", model="texture"):
+        write_scn(tmp_path / f"{name}.scn", [Scan.of_image(np.asarray(rgb), 5, 5)])
+        return wsi_engine.run(tmp_path / f"{name}.scn", tmp_path / name, model=model, client=client)
+
+    return run
+
+
+def cedars(*names):
+    return np.hstack(
+        [np.asarray(Image.open(shared(f"prostate/cedars/images/{name}.jpg")))[:1200, :1200] for name in names]
+    )
+
+
+@pytest.mark.parametrize("ink", INKS)
+def test_marks_are_neither_tissue_nor_tumor(measure, model, tissue, ink):
+    clean = Image.new("RGB", (3400, 1500), GLASS)
+    clean.paste(Image.fromarray(tissue))
+    film = Image.new("RGB", clean.size, "white")
+    pen = ImageDraw.Draw(film)
+    pen.circle((2700, 700), 500, outline=INKS[ink], width=120)  # on glass, where it would enclose a cyst
+    pen.line((760, 0, 760, 1500), INKS[ink], 160)  # through the tumor
+    marked = (np.asarray(clean) * (np.asarray(film) / 255)).astype(np.uint8)
+    if ink == "gray":  # dust lets no light through
+        marked[np.asarray(film)[..., 0] < 255] = INKS[ink]
+    before, after = measure(clean, "clean", model), measure(marked, "marked", model)
+    stroke = shapely.box(680, 0, 840, 1500)
+    hidden = (shapely.union_all(polygons(before, "Tissue")) & stroke).area * PIXEL_MM2
+    old, new = before.slides[0].measures, after.slides[0].measures
+    assert (old.excluded_mm2, new.excluded_mm2) == (0, pytest.approx(hidden, rel=0.3))
+    assert new.tissue_mm2 == pytest.approx(old.tissue_mm2 - hidden, rel=0.04)
+    assert not shapely.union_all(polygons(after, "Tumor")).intersects(stroke.buffer(-8))
+    assert "marks" in after.slides[0].flags
+
+
+def test_real_margin_ink_is_found(measure):
+    (path,) = shared("prostate/panda-patches").rglob("bbcd685ce62f785a441a2c8246fa93a6_1277.jpeg")
+    results = measure(Image.open(path).resize((496, 496)))
+    rows = np.nonzero(stored(results, image="quality") == quality.Quality.MARK)[0]
+    assert len(rows) > 400
+    assert rows.min() > 80  # the ink lines the lower edge
+
+
+def test_blur_is_measured_and_real_smooth_stroma_is_not_blur(measure):
+    sharp = cedars("0004", "0011", "0013")
+    assert measure(sharp, "sharp").slides[0].measures.blurred_mm2 == 0
+    soft = np.asarray(Image.fromarray(sharp).filter(ImageFilter.GaussianBlur(6)))
+    partly = measure(np.hstack([soft[:, :1024], sharp[:, 1024:]]), "partly").slides[0]
+    assert partly.measures.blurred_mm2 == pytest.approx(1024 * 1200 * PIXEL_MM2, rel=0.2)
+    assert partly.flags == ["blurred"]
+    assert "out of focus" in measure(soft, "soft").failed[0].message
+
+
+def test_fat_is_measured_apart_and_stays_tissue(measure, model, tissue):
+    fat = Image.new("RGB", (1000, 1500), (225, 170, 205))
+    for x, y in np.ndindex(8, 14):
+        ImageDraw.Draw(fat).circle((130 * x + 65 * (y % 2), 113 * y), 62, GLASS)
+    results = measure(np.hstack([tissue[:, :1000], fat]), model=model)
+    measures, case = results.slides[0].measures, results.cases[0]
+    assert measures.fat_mm2 == pytest.approx(1000 * 1500 * PIXEL_MM2, rel=0.15)
+    assert case.tumor_percent_without_fat == pytest.approx(100 * case.tumor_mm2 / (case.tissue_mm2 - case.fat_mm2))
+
+
+def test_real_fat_is_found_and_real_lumens_are_not_fat(measure):
+    fat = stored(measure(cedars("0010", "0011", "0003")), image="quality") == quality.Quality.FAT
+    assert fat[:, 300:600].sum() == fat.sum() > 5000
+
+
+def test_unfamiliar_colors_are_flagged_on_the_first_screen(measure):
+    usual = cedars("0003", "0013")
+    assert measure(usual, "usual").slides[0].flags == []
+    results = measure(255 - (255 - usual) // 3, "faded")
+    assert results.slides[0].flags == ["unfamiliar"]
+    page = (results.folder / results.cases[0].report).read_text("utf-8")
+    assert page.index("far from all that the model was trained on") < page.index("<table>")

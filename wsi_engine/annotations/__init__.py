@@ -1,0 +1,1 @@
+"""Reading what people drew, and what its classes mean."""

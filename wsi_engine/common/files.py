@@ -1,0 +1,96 @@
+"""Writing, moving and removing files, on a disk or in an object store. There a `Path` is a `upath.UPath`."""
+
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from wsi_engine.common.errors import InputError
+
+TRANSFERS = 16
+
+
+def locate(place: str | Path) -> Path:
+    """An absolute path, or an fsspec URL such as s3://bucket/study."""
+    if "://" not in str(place):
+        return Path(place).absolute()
+    try:
+        from upath import UPath
+
+        remote: Any = UPath(str(place).rstrip("/"), use_listings_cache=False)
+        remote.fs.ls(remote.drive)
+    except ImportError as error:
+        raise InputError(f"{place} needs a library ({error}). In the checkout, run: pip install '.[s3]'") from error
+    except Exception as error:  # each store has errors of its own
+        raise InputError(f"{place} cannot be reached ({error}). Check its bucket, endpoint and credentials.") from error
+    return remote
+
+
+def _store(path: Path) -> Any:
+    return getattr(path, "fs", None)
+
+
+def is_remote(path: Path) -> bool:
+    return _store(path) is not None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft path, which takes the place of `path` if the block succeeds. Readers see all of it or none."""
+    if not is_remote(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    draft = (Path(tempfile.gettempdir()) if is_remote(path) else path.parent) / f".{uuid.uuid4().hex}.partial"
+    try:
+        yield draft
+        move(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def move(source: Path, target: Path) -> None:
+    """Put a local file or zarr store in place. An uploaded store gets its root metadata last."""
+    if not is_remote(target):
+        source.replace(target)
+    elif source.is_file():
+        _store(target).put_file(str(source), str(target))
+    else:
+        names = [path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()]
+        with ThreadPoolExecutor(TRANSFERS) as pool:
+            for part in ([name for name in names if "/" in name], [name for name in names if "/" not in name]):
+                list(pool.map(lambda name: move(source / name, target / name), part))
+
+
+def fetch(source: Path, target: Path) -> None:
+    """Copy a folder to a disk."""
+    if not is_remote(source):
+        shutil.copytree(source, target, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        return
+
+    def download(key: str) -> None:
+        path = target / key.removeprefix(f"{source.path}/")  # type: ignore[attr-defined]
+        if ".." not in path.relative_to(target).parts:
+            with replacing(path) as draft:
+                _store(source).get_file(key, str(draft))
+
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        list(pool.map(download, _store(source).find(str(source))))
+
+
+def remove(path: Path) -> None:
+    """Remove a file, if it is there. fsspec's own `rm` would take brackets in a name for a pattern."""
+    with suppress(FileNotFoundError):
+        _store(path).rm_file(str(path)) if is_remote(path) else path.unlink()
+
+
+def remove_store(path: Path, trash: Path) -> None:
+    """Remove a zarr store, so that what is left after a crash cannot be opened."""
+    if is_remote(path):
+        remove(path / ".zattrs")
+        with ThreadPoolExecutor(TRANSFERS) as pool:
+            list(pool.map(_store(path).rm_file, _store(path).find(str(path))))
+    elif path.exists():
+        path.rename(trash)

@@ -1,0 +1,1 @@
+"""The science of one slide, block by block. Nothing here knows of dask."""

@@ -1,0 +1,1 @@
+"""Many slides together: their cases, manifests, reviews and tables."""

@@ -1,0 +1,1 @@
+"""The experiments of the tissue paper, Gertych et al. 2015."""

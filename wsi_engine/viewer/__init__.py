@@ -1,0 +1,1 @@
+"""The server of `wsi-engine view`, and its page."""
