@@ -21,13 +21,14 @@ import wsi_engine
 from benchmarks.splits import LABS, Splits
 from tests.support import EXPOSURES, exposed
 from wsi_engine.annotations.truth import Truth
-from wsi_engine.engine.cluster import connect, share
+from wsi_engine.engine.cluster import broadcast, connect
 from wsi_engine.imaging.labels import Label
 from wsi_engine.imaging.stains import STAINS_FROM_DENSITY
 from wsi_engine.models.file import load_model
 from wsi_engine.models.network_parts import MPP
 from wsi_engine.results.pyramids import shrink
-from wsi_engine.stages.tumor import TumorRule
+from wsi_engine.settings import TumorRule
+from wsi_engine.stages.tumor import outline_tumor
 from wsi_engine.synthetic.scn_writer import GLASS, Scan, write_scn
 from wsi_engine.training import metrics
 from wsi_engine.training.discovery import map_examples
@@ -38,7 +39,7 @@ EDGE_UM = 50
 
 
 def scores_of(fields, path):
-    return map_examples(client, score_example, fields, MPP, share(client, load_model(path).model))
+    return map_examples(client, score_example, fields, MPP, broadcast(client, load_model(path).model))
 
 
 def run(path, model, **settings):
@@ -113,7 +114,7 @@ def paved():
         for target in (0, 5, 30):
             rgb, mask = pave(splits.cedars(fold), target)
             labels = shrink(mask)
-            truth = 100 * shapely.area(TumorRule().outline(labels, labels > 0, 4 * MPP)).sum() / labels.size
+            truth = 100 * shapely.area(outline_tumor(TumorRule(), labels, labels > 0, 4 * MPP)).sum() / labels.size
             found = (f"{name} {tumor_percent(rgb, path):.1f}%" for name, path in models.items())
             print(f"Cedars left out with {fold}, paved: masks {truth:.1f}%,", *found)
 

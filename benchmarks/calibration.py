@@ -14,13 +14,14 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.splits import Splits
 from wsi_engine.annotations.truth import Truth
-from wsi_engine.engine.cluster import connect, share
+from wsi_engine.engine.cluster import broadcast, connect
 from wsi_engine.models.file import load_model
-from wsi_engine.models.inference import DescribedImage, predict
+from wsi_engine.models.inference import ImageFeatures, predict
 from wsi_engine.models.network import LATTICE_STEP
 from wsi_engine.models.network_parts import MPP
 from wsi_engine.results.pyramids import shrink
-from wsi_engine.stages.tumor import TumorRule
+from wsi_engine.settings import TumorRule
+from wsi_engine.stages.tumor import outline_tumor
 from wsi_engine.training.discovery import map_examples
 
 SMOOTHINGS = (0, 0), (30, 0), (60, 0), (30, 0.3), (30, 0.6)  # the SD in µm, and the weight of the focus
@@ -37,21 +38,21 @@ def changed(model, **settings):
 def measure(example, model):
     """On the epithelium, the truth and the raw log-odds for each smoothing. Then pixels outside and inside the ringed
     regions: all of them, those of tumor at each bias, and those of tumor by each rule."""
-    described = DescribedImage(model, example.rgba, example.stain)
+    features = ImageFeatures(model, example.rgba, example.stain)
     lattice, ringed = np.s_[::LATTICE_STEP, ::LATTICE_STEP], shrink(example.truth) & Truth.CANCER > 0
     odds = []
     for smoothing, focus in SMOOTHINGS:
         raw = changed(model, smoothing_um=smoothing, focus_weight=focus, cancer_slope=1, cancer_bias=0)
-        stroma, benign, cancer = raw.score(described, described.image.cells(LATTICE_STEP)).transpose(2, 0, 1)
-        is_gland = (stroma < 0.5) & described.foreground(described.image)[lattice]
+        stroma, benign, cancer = raw.score(features, features.image.cells(LATTICE_STEP)).transpose(2, 0, 1)
+        is_gland = (stroma < 0.5) & features.foreground(features.image)[lattice]
         odds.append(logit((cancer / (benign + cancer + 1e-9)).clip(1e-4, 1 - 1e-4))[is_gland])
     ys, xs = np.indices(ringed.shape) + 0.5
 
     def labels_of(variant):
-        return shrink(predict(variant, described, described.image).labels)
+        return shrink(predict(variant, features, features.image).labels)
 
     def tumor(labels, rule):
-        outline = shapely.MultiPolygon(list(rule.outline(labels, np.ones(labels.shape, bool), 4 * MPP)))
+        outline = shapely.MultiPolygon(list(outline_tumor(rule, labels, np.ones(labels.shape, bool), 4 * MPP)))
         return np.bincount(ringed[shapely.contains_xy(outline, xs, ys)], minlength=2)
 
     by_bias, own = (
@@ -84,7 +85,7 @@ options = parser.parse_args()
 with connect() as client:
     splits = Splits(client, options.data, options.work)
     for name, path in splits.models("development").items():
-        results = map_examples(client, measure, splits.of("rings"), MPP, share(client, load_model(path).model))
+        results = map_examples(client, measure, splits.of("rings"), MPP, broadcast(client, load_model(path).model))
         truths, odds, areas = zip(*results, strict=True)
         print(name)
         print_tables(np.concatenate(truths), np.concatenate(odds, axis=1), sum(areas))

@@ -32,7 +32,7 @@ from wsi_engine.viewer.server import viewer_server
 from wsi_engine.viewer.tiles import LAYERS
 
 MODELS = "texture", "fast", "network"
-SERIAL_TASKS = "open_slide", "join_overviews", "create_job", "complete_store", "write_geojson", "measure_slide"
+SERIAL_TASKS = "open_slide", "join_overviews", "complete_store", "write_geojson", "measure_areas", "check_files"
 
 
 def fresh(name):
@@ -124,7 +124,6 @@ def _task_seconds(stream):
 
 
 def cohort():
-    """The client's process also holds the scheduler."""
     (folder, bad), process, memory, done = slides.cohort(), psutil.Process(), [], threading.Event()
 
     def watch():
@@ -140,8 +139,10 @@ def cohort():
     tasks = _task_seconds(stream)
     quarters = np.array([part.max(axis=0) for part in np.array_split(np.array(memory) / 1e6, 4)]).T.round().tolist()
     print(f"200 small slides: {seconds:.0f} s, worker use {sum(each for _, each in tasks) / 2 / seconds:.0%}")
-    print(f"exactly the bad slides failed: {bad == {slide.source for slide in results.failed}}")
-    print("MB in each quarter of the run: client and scheduler {}, workers {}".format(*quarters))
+    print(
+        f"exactly the bad slides failed: {bad == {str(folder / slide.case / slide.slide) for slide in results.failed}}"
+    )
+    print("MB in each quarter of the run: client {}, scheduler and workers {}".format(*quarters))
 
 
 def profile():

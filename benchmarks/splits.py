@@ -8,7 +8,6 @@ from pathlib import Path
 
 from wsi_engine.models.file import Provenance, load_model, save_model
 from wsi_engine.models.network_parts import MPP
-from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields
 from wsi_engine.training.folds import split_fields
 from wsi_engine.training.recipe import read_recipe
@@ -23,8 +22,7 @@ class Splits:
 
     def __init__(self, client, data, work):
         self.recipe, self.work = read_recipe(RECIPES / "network.toml"), work
-        datasets = [Dataset(**dict(each, path=data / each.path)) for each in self.recipe.data]
-        self.fields = find_fields(client, datasets, MPP)
+        self.fields = find_fields(client, self.recipe.datasets(data), MPP)
         panda, cedars = self.of("panda"), self.of("cedars")
         truths = {field.labels for field in panda}
         slides = [sorted({field.group for field in panda if field.labels == truth}) for truth in truths]

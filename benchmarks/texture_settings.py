@@ -19,8 +19,9 @@ from wsi_engine.engine.cluster import connect
 from wsi_engine.imaging.labels import Label
 from wsi_engine.imaging.pixels import magenta
 from wsi_engine.imaging.stains import LEAST_SD, REFERENCE_STAIN, Stain, measure_stain, sample_colors, to_lab
-from wsi_engine.models.inference import DescribedImage, predict
-from wsi_engine.models.texture_descriptors import TextureDescriber, TextureSettings
+from wsi_engine.models.inference import ImageFeatures, predict
+from wsi_engine.models.texture_descriptors import TextureExtractor
+from wsi_engine.settings import TextureSettings
 from wsi_engine.training import metrics
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields
@@ -55,7 +56,7 @@ def plain_stain(colors):
 STATISTICS = {"weighted": measure_stain, "plain": plain_stain}
 
 
-class Description(NamedTuple):
+class Features(NamedTuple):
     """All that decides the descriptors of an image."""
 
     statistics: str = "weighted"
@@ -65,12 +66,12 @@ class Description(NamedTuple):
     def settings(self, **others):
         return TextureSettings(descriptor=self.descriptor, window=self.window, sample_share=SAMPLE_SHARE, **others)
 
-    def describe(self, rgba, stain):
-        return DescribedImage(TextureDescriber(self.settings()), rgba, stain)
+    def extract_features(self, rgba, stain):
+        return ImageFeatures(TextureExtractor(self.settings()), rgba, stain)
 
 
 class Variant(NamedTuple):
-    description: Description = Description()
+    description: Features = Features()
     by_group: bool = True  # whether the training tiles of a group share their statistics
     stain_jitter: float = 0.2
     smallest_leaf: int = 10
@@ -83,11 +84,11 @@ VARIANTS = {  # the others are compared with the first
     "classes not balanced": Variant(balance_classes=False),
     "no jitter": Variant(stain_jitter=0),
     "training statistics by tile": Variant(by_group=False),
-    "8 at 128, weighted": Variant(Description(window=128)),
-    "7 at 128, weighted": Variant(Description(descriptor=7, window=128)),
-    "8 at 256, plain": Variant(Description("plain")),
-    "7 at 128, plain": Variant(Description("plain", 7, 128)),
-    "8 at 256, all plain": Variant(Description("plain"), False, 0, 1, False),
+    "8 at 128, weighted": Variant(Features(window=128)),
+    "7 at 128, weighted": Variant(Features(descriptor=7, window=128)),
+    "8 at 256, plain": Variant(Features("plain")),
+    "7 at 128, plain": Variant(Features("plain", 7, 128)),
+    "8 at 256, all plain": Variant(Features("plain"), False, 0, 1, False),
 }
 
 
@@ -139,9 +140,9 @@ def with_stains(name, statistics, by_group):
 
 
 @cache
-def described(name, description, by_group):
+def features(name, description, by_group):
     stained = with_stains(name, description.statistics, by_group)
-    return [(example, description.describe(example.rgba, example.stain)) for example in stained]
+    return [(example, description.extract_features(example.rgba, example.stain)) for example in stained]
 
 
 @cache
@@ -157,7 +158,7 @@ def described_at_tumor_shares(description):
                 counts = round(20_000 * share), round(20_000 * (1 - share))
                 colors = np.concatenate([random.choice(*each) for each in zip(pools, counts, strict=True)])
                 stains.append(STATISTICS[description.statistics](colors))
-            tiles.append((example, [description.describe(example.rgba, stain) for stain in stains]))
+            tiles.append((example, [description.extract_features(example.rgba, stain) for stain in stains]))
     return tiles
 
 
@@ -202,7 +203,7 @@ def tumor_share_figures(held_out, description):
 
 def other_lab_figures(model, description):
     scores = {
-        name: [score(model, *each) for each in described(name, description, True)] for name in ("rings", *PATCH_SETS)
+        name: [score(model, *each) for each in features(name, description, True)] for name in ("rings", *PATCH_SETS)
     }
     rings = sum(each.counts for each in scores.pop("rings"))
     figures = {
@@ -227,7 +228,7 @@ def trial(variant, seed):
         held_out |= dict.fromkeys(fold, trainer.fit([sample for sample in samples if sample.group not in fold])[0])
     by_tile, by_group = (
         confusion(np.array([score(held_out[tile.group], tile, image).counts for tile, image in tiles]))
-        for tiles in (described("cedars", description, False), described("cedars", description, True))
+        for tiles in (features("cedars", description, False), features("cedars", description, True))
     )
     pooled = metrics.figures(by_tile.sum(axis=0))
     figures = {f"cedars: Jaccard, {name}": pooled[f"jaccard_{name}"] for name in ("mean", *metrics.CLASS_NAMES)}

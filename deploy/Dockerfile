@@ -2,7 +2,7 @@
 FROM python:3.11-slim
 
 WORKDIR /source
-COPY pyproject.toml requirements.lock README.md ./
+COPY pyproject.toml requirements.lock README.md LICENSE NOTICE ./
 COPY wsi_engine wsi_engine
 RUN pip install --no-cache-dir --constraint requirements.lock '.[s3]'
 

@@ -1,10 +1,22 @@
-# For the Dask operator. Set the image and the two claims; see docs/clusters.md.
-apiVersion: kubernetes.dask.org/v1
-kind: DaskCluster
+# Set the image and the two claims; see docs/clusters.md.
+apiVersion: v1
+kind: Service
 metadata:
-  name: wsi-engine
+  name: wsi-engine-scheduler
 spec:
-  scheduler:
+  selector: {app: wsi-engine, role: scheduler}
+  ports: [{name: tls, port: 8786}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: wsi-engine-scheduler
+spec:
+  strategy: {type: Recreate}
+  selector: {matchLabels: {app: wsi-engine, role: scheduler}}
+  template:
+    metadata:
+      labels: {app: wsi-engine, role: scheduler}
     spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
       containers:
@@ -12,22 +24,26 @@ spec:
           image: wsi-engine
           args: [dask, scheduler, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
           env: [{name: DASK_CONFIG, value: /tls/dask.yaml}]
-          ports: [{name: tcp-comm, containerPort: 8786, protocol: TCP}]
           volumeMounts: [{name: tls, mountPath: /tls, readOnly: true}]
       volumes: [{name: tls, secret: {secretName: wsi-engine-tls}}]
-    service:
-      type: ClusterIP
-      selector: {dask.org/cluster-name: wsi-engine, dask.org/component: scheduler}
-      ports: [{name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP}]
-  worker:
-    replicas: 8
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: wsi-engine-workers
+spec:
+  replicas: 8
+  selector: {matchLabels: {app: wsi-engine, role: worker}}
+  template:
+    metadata:
+      labels: {app: wsi-engine, role: worker}
     spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
       containers:
         - name: worker
           image: wsi-engine
-          args: [dask, worker, "tls://wsi-engine-scheduler:8786", --name, $(DASK_WORKER_NAME), --nthreads, "1",
-                 --memory-limit, "0", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+          args: [dask, worker, "tls://wsi-engine-scheduler:8786", --nthreads, "1", --memory-limit, "0",
+                 --no-dashboard, --dashboard-address, "127.0.0.1:0"]
           env: [{name: DASK_CONFIG, value: /tls/dask.yaml}]
           resources: {requests: {cpu: "1", memory: 2Gi}, limits: {memory: 2Gi}}
           volumeMounts:
@@ -44,9 +60,9 @@ kind: NetworkPolicy
 metadata:
   name: wsi-engine
 spec:
-  podSelector: {matchLabels: {dask.org/cluster-name: wsi-engine}}
+  podSelector: {matchLabels: {app: wsi-engine}}
   ingress:
-    - from: [{podSelector: {matchLabels: {dask.org/cluster-name: wsi-engine}}}]
+    - from: [{podSelector: {matchLabels: {app: wsi-engine}}}]
 ---
 apiVersion: batch/v1
 kind: Job
@@ -58,10 +74,14 @@ spec:
     rules: [{action: FailJob, onExitCodes: {operator: In, values: [1]}}]  # it finished, and a slide failed
   template:
     metadata:
-      labels: {dask.org/cluster-name: wsi-engine}
+      labels: {app: wsi-engine}
     spec:
       restartPolicy: Never
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
+      initContainers:
+        - name: wait-for-scheduler  # its node may still be pulling the image
+          image: wsi-engine
+          command: [bash, -c, "until (echo >/dev/tcp/wsi-engine-scheduler/8786) 2>/dev/null; do sleep 5; done"]
       containers:
         - name: run
           image: wsi-engine

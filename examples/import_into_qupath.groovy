@@ -29,18 +29,21 @@ for (entry in getProject().getImageList()) {
     def server = data.server
     def geojson = record.get("geojson").asString
     def isWhole = server.serverType.toLowerCase().contains("openslide")
-    if (!isWhole && record.getAsJsonObject("geojson_fingerprints").size() > 1) {
-        // Bio-Formats opens each scanned region as an image of its own, which its size tells from the others.
+    if (!isWhole) {
+        // Bio-Formats opens each scanned region, and the macro, as an image of its own. Their sizes tell them apart.
         def store = new File(results, record.get("zarr").asString + "/.zattrs").getText("UTF-8")
         def boxes = com.google.gson.JsonParser.parseString(store).asJsonObject.getAsJsonObject("wsi_engine").getAsJsonArray("scanned")
         def fitting = (0..<boxes.size()).findAll { index ->
             def (left, top, right, bottom) = boxes.get(index).asJsonArray.collect { it.asInt }
             right - left == server.width && bottom - top == server.height
         }
-        geojson = fitting.size() == 1 ? geojson.replaceFirst(/\.geojson$/, ".region-${fitting[0] + 1}.geojson") : null
+        if (fitting.size() != 1)
+            geojson = null
+        else if (boxes.size() > 1)
+            geojson = geojson.replaceFirst(/\.geojson$/, ".region-${fitting[0] + 1}.geojson")
     }
     if (geojson == null) {
-        println "${entry.imageName}: its region is unclear. Drag its region-N.geojson onto it."
+        println "${entry.imageName}: its size does not single out a scanned region. If it is one, drag its GeoJSON onto it."
     } else if (data.hierarchy.annotationObjects.any { it.pathClass?.name in ["Tissue", "Tumor"] }) {
         println "${entry.imageName}: it is already annotated."
     } else {

@@ -1,5 +1,7 @@
 """A real scheduler, workers and client, and the faults that befall them. Workers load this file too."""
 
+import functools
+import json
 import os
 import random
 import shutil
@@ -8,40 +10,41 @@ import socket
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import zarr
 
-from wsi_engine.engine.draft import Draft
+from wsi_engine.engine.checkpoints import WorkFolder
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.synthetic.scn_writer import paved_scan, write_scn
 from wsi_engine.synthetic.tissue import draw_section, stain_labels
 
-FAULTS = "worker killed", "scheduler killed", "client killed", "worker cut off", "disk full"
+FAULTS = "worker killed", "scheduler killed", "client killed", "worker cut off", "disk full", "chunks lost"
 PATIENCE = 120
 
 
 def dask_setup(worker):
     """Log every piece of work that a worker finishes, with its seconds."""
-    call, once, names = Draft.call, Draft.once, []
+    run_task = WorkFolder.run
 
-    def named_once(draft, name, *arguments):
-        names[:] = [name]
-        try:
-            return once(draft, name, *arguments)
-        finally:
-            names.clear()
+    def logged(folder, name, stage, *arguments, **keywords):
+        @functools.wraps(stage)
+        def timed(*arguments, **keywords):
+            start = time.thread_time()
+            result = stage(*arguments, **keywords)
+            with Path(os.environ["WORK_LOG"]).open("a") as log:
+                print(task_name(folder.path, name), time.thread_time() - start, file=log)
+            return result
 
-    def logged_call(draft, function, *arguments):
-        start = time.thread_time()
-        result = call(draft, function, *arguments)
-        with Path(os.environ["WORK_LOG"]).open("a") as log:
-            print(f"{draft.path.parent.name}/{names or function.__name__}", time.thread_time() - start, file=log)
-        return result
+        return run_task(folder, name, timed, *arguments, **keywords)
 
-    Draft.call, Draft.once = logged_call, named_once
-    logged_call.__name__, named_once.__name__ = "call", "once"
+    WorkFolder.run, logged.__name__ = logged, "run"
+
+
+def task_name(folder, name):
+    return f"{folder.parent.name}/{name}".replace(" ", "_")
 
 
 def can_mount():
@@ -128,14 +131,36 @@ class Rig:
             while len(self.finished()) < moment and client.poll() is None:
                 time.sleep(0.005)
             before = dict(self.finished())
+            needed_again = self.lose_files(chance, client) if fault == "chunks lost" else ()
             self.strike(fault, f"worker {chance.randrange(2)}", client)
             self.repair()
             self.expect(self.start_client(), 0)
             found = contents(self.disk / "out")
         differences = [name for name in self.expected | found if found.get(name) != self.expected.get(name)]
         names = [name for name, _ in self.finished()]
-        again = sum(float(seconds) for name, seconds in before.items() if names.count(name) > 1)
+        again = sum(
+            float(seconds) for name, seconds in before.items() if names.count(name) > 1 and name not in needed_again
+        )
         return fault, differences, again / sum(map(float, before.values()))
+
+    def lose_files(self, chance, client):
+        """Delete or zero some files of finished tasks, under the run or in a power cut. Return those tasks."""
+        client.send_signal(signal.SIGSTOP)
+        tasks = defaultdict(set)
+        for path in self.disk.glob("out/measured/.drafts/*/*/done/*.json"):
+            folder = path.parents[1]
+            is_past_its_check = (path.parent / "measure_areas.json").exists()  # it is as good as published
+            for name in () if is_past_its_check else json.loads(path.read_bytes())["written"]:
+                tasks[folder / name].add(task_name(folder, path.stem))
+        lost = chance.sample(sorted(tasks), min(len(tasks), 5))
+        for path in lost:
+            path.unlink(missing_ok=True) if chance.random() < 0.5 else path.write_bytes(bytes(chance.randrange(99)))
+        if chance.random() < 0.5:
+            self.kill("client")
+        else:
+            client.send_signal(signal.SIGCONT)
+            self.expect(client, 0)
+        return {task for path in lost for task in tasks[path]}
 
     def strike(self, fault, worker, client):
         if fault == "worker killed":
@@ -155,7 +180,7 @@ class Rig:
             self.processes[worker].send_signal(signal.SIGCONT)
             self.expect(client, 0)
             self.kill(worker)
-        else:
+        elif fault == "disk full":
             with suppress(OSError), (self.disk / "ballast").open("wb", buffering=0) as ballast:
                 while True:
                     ballast.write(bytes(2**20))

@@ -14,7 +14,7 @@ from PIL import Image
 from shapely.geometry import shape
 
 from wsi_engine.imaging import pixels
-from wsi_engine.models.base import Description, Grid, Layout
+from wsi_engine.models.base import Features, Grid, Layout
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -86,10 +86,10 @@ class ColorModel:
     kind = "colors"
     layout = Layout(0.5, {"green": Grid(2, 1, "uint8")}, 16, 1024, 0, 0, 16, 2)
 
-    def describe(self, rgba, stain):
-        return Description(rgba[..., 1] < 200, {"green": rgba[::2, ::2, 1:2]})
+    def extract_features(self, rgba, stain):
+        return Features(rgba[..., 1] < 200, {"green": rgba[::2, ::2, 1:2]})
 
-    def score(self, descriptors, points):
+    def predict_probabilities(self, descriptors, points):
         green = descriptors.grid("green", points).astype(int)
         return np.eye(4, dtype=np.float32)[abs(green - FLAT_COLORS[:, 1]).argmin(axis=2), 1:]
 

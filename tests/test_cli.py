@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -6,8 +7,7 @@ import shapely
 from distributed import LocalCluster
 
 from tests.support import rows
-from wsi_engine import demo
-from wsi_engine.cli import main
+from wsi_engine.cli import demo, main
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 from wsi_engine.synthetic.tissue import draw_section
 
@@ -70,7 +70,7 @@ def test_a_script_needs_no_main_guard(slide, tmp_path):
     [
         ("--tile-size=3", "tile_size"),
         ("--mpp=20", "mpp"),
-        ("--workers=0", "--workers"),
+        ("--workers=0", "workers"),
         ("--model=x", "texture"),
     ],
 )
@@ -88,3 +88,8 @@ def test_inspect(slide, capsys):
 def test_help_loads_no_heavy_library():
     script = "import sys, wsi_engine.cli; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_output_in_a_narrow_code_page_does_not_fail_the_run(slide, tmp_path):
+    command = [sys.executable, "-m", "wsi_engine", "run", slide, "--out", tmp_path / "out", "--model", "texture"]
+    assert b"of tissue" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1250"})

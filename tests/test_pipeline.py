@@ -8,6 +8,7 @@ from PIL import Image
 import wsi_engine
 from tests.support import check_for_qupath, rows, shared
 from wsi_engine.annotations.read import read_annotations
+from wsi_engine.common import files
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.synthetic.scn_writer import GLASS, Scan, paved_scan, write_scn
 
@@ -88,7 +89,7 @@ def test_a_blank_slide_is_measured_and_has_no_percentage(run, tmp_path):
 
 def test_mpp_never_rescales_a_slide_that_knows_its_size(run, slides):
     own, given = run(slides / "p2").slides[0], run(slides / "p2", mpp=0.25).slides[0]
-    assert (given.measures, given.flags) == (own.measures, ["own-mpp"])
+    assert (given.tissue_mm2, given.tumor_mm2, given.flags) == (own.tissue_mm2, own.tumor_mm2, ["own-mpp"])
 
 
 def test_later_runs_keep_earlier_slides_and_never_mix_settings(run, slides, tmp_path):
@@ -136,10 +137,10 @@ def test_real_tissue_with_the_default_model(run, tmp_path):
     write_scn(tmp_path / "paved/a.scn", [paved_scan(tiles, Box(100, 100, 4900, 3700), 0.5)])
     results = run([tmp_path / "paved", shared("prostate/panda-slide/biopsy.tiff")], model=None)
     biopsy, paved = results.slides
-    assert paved.measures.tissue_mm2 == pytest.approx(6 * 0.36, rel=0.04)
-    assert 1.1 < biopsy.measures.tissue_mm2 < 1.5
+    assert paved.tissue_mm2 == pytest.approx(6 * 0.36, rel=0.04)
+    assert 1.1 < biopsy.tissue_mm2 < 1.5
     for slide in results.slides:
-        assert 0 < slide.measures.cancer_mm2 < slide.measures.tumor_mm2 < slide.measures.tissue_mm2
+        assert 0 < slide.cancer_mm2 < slide.tumor_mm2 < slide.tissue_mm2
         assert check_for_qupath(results.folder / slide.geojson) > 10
 
 
@@ -185,3 +186,29 @@ def test_an_edited_geojson_is_never_overwritten(run, slides):
     run(slides / "p2", merge_distance_um=80)
     assert [kept.read_text() for kept in path.parent.glob("*.edited-*.geojson")] == ["corrected"]
     assert check_for_qupath(path)
+
+
+def test_a_table_that_is_open_elsewhere_leaves_nothing_else_stale(run, slides, monkeypatch):
+    """Windows cannot replace a file that Excel has open."""
+
+    def move(source, target, move=files.move):
+        if target.name == "slides.csv":
+            raise PermissionError(13, "Access is denied")
+        move(source, target)
+
+    folder = run(slides / "p2").folder
+    monkeypatch.setattr(files, "move", move)
+    with pytest.raises(wsi_engine.InputError, match=r"slides\.csv cannot be replaced.*wsi-engine report"):
+        run(slides)
+    assert len(rows(folder / "cases.csv")) == (folder / "index.html").read_text("utf-8").count("reports/case-") == 2
+
+
+def test_work_files_leave_room_in_a_windows_path(run, slides, tmp_path, monkeypatch):
+    def move(source, target, move=files.move):
+        lengths.extend(len(str(path.relative_to(tmp_path / "out"))) for path in (source, target))
+        move(source, target)
+
+    lengths = []
+    monkeypatch.setattr(files, "move", move)
+    run(slides / "p2")
+    assert max(lengths) <= 110

@@ -9,8 +9,8 @@ from PIL import Image
 
 import wsi_engine
 from tests.support import check_for_qupath, rows
+from wsi_engine import report
 from wsi_engine.cli import main
-from wsi_engine.pipeline import report
 
 RELEASED = Path(__file__).parent / "released"
 TABLES = "slides", "cases"

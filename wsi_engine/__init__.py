@@ -11,18 +11,28 @@ from wsi_engine.imaging.labels import Label
 
 if TYPE_CHECKING:
     from wsi_engine.api.images import segment, stain_statistics
-    from wsi_engine.pipeline import run
-    from wsi_engine.training.evaluate import evaluate
-    from wsi_engine.training.train import train
+    from wsi_engine.api.results import Results, SlideMap, open_results
+    from wsi_engine.api.training import evaluate, train
+    from wsi_engine.models.file import load_model
+    from wsi_engine.pipeline import report, run
+    from wsi_engine.study.rows import CaseRow, FocusRow, SlideRow
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
+    "CaseRow",
+    "FocusRow",
     "InputError",
     "Label",
     "ModelError",
+    "Results",
     "SlideError",
+    "SlideMap",
+    "SlideRow",
     "WsiEngineError",
     "evaluate",
+    "load_model",
+    "open_results",
+    "report",
     "run",
     "segment",
     "stain_statistics",
@@ -30,15 +40,21 @@ __all__ = [
 ]
 
 _HOMES = {
-    "evaluate": "training.evaluate",
-    "run": "pipeline",
-    "segment": "api.images",
-    "stain_statistics": "api.images",
-    "train": "training.train",
+    "api.images": ("segment", "stain_statistics"),
+    "api.results": ("Results", "SlideMap", "open_results"),
+    "api.training": ("evaluate", "train"),
+    "models.file": ("load_model",),
+    "pipeline": ("report", "run"),
+    "study.rows": ("CaseRow", "FocusRow", "SlideRow"),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'wsi_engine' has no attribute '{name}'")
-    return getattr(import_module(f"wsi_engine.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"wsi_engine.{home}"), name)
+    raise AttributeError(f"module 'wsi_engine' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,37 +1,45 @@
-"""A whole run, from folders of slides to tables."""
+"""`run` and `report`: from folders of slides, or from stored results, to tables and pages."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from distributed import Client
 
-from wsi_engine import __version__
-from wsi_engine.common.errors import InputError, SlideError
-from wsi_engine.common.validation import checked
+from wsi_engine.api.results import Results
+from wsi_engine.common.docstrings import with_parameters
+from wsi_engine.common.errors import InputError
+from wsi_engine.common.validation import picked
 from wsi_engine.engine.cluster import check_workers, connect
-from wsi_engine.engine.cohort import CohortRunner, Models, Order
-from wsi_engine.engine.graph import RunSettings
+from wsi_engine.engine.cohort import Cohort
 from wsi_engine.engine.progress import RunProgress
-from wsi_engine.models.file import load_calculus_model, load_tissue_model
-from wsi_engine.reports.cases import write_reports
-from wsi_engine.results.records import SlideRecord
-from wsi_engine.slides.find import SlideFile, find_slides
-from wsi_engine.slides.handles import SlideVersion
-from wsi_engine.stages.tumor import TumorRule
-from wsi_engine.study.cases import assemble, still_current
-from wsi_engine.study.folder import Results, ResultsFolder
+from wsi_engine.engine.slide import SharedModels, measure_slide, relabel_slide
+from wsi_engine.models.file import ModelLike, load_calculus_model, load_tissue_model
+from wsi_engine.reports.cases import write_outputs
+from wsi_engine.settings import HELPS, RunSettings, StudySettings, TumorRule
+from wsi_engine.slides.find import find_slides
+from wsi_engine.study.cases import still_current
+from wsi_engine.study.enrollment import enroll, regroup
+from wsi_engine.study.folder import ResultsFolder
+from wsi_engine.study.requests import Models, SlideRequest, request_measuring, request_rule
+from wsi_engine.study.reviews import take_corrections
 
 
+@with_parameters(HELPS)
 def run(
     inputs: str | Path | Iterable[str | Path],
     out: str | Path,
     *,
-    model: str | Path | None = None,
-    calculi: str | Path | None = None,
+    model: ModelLike | None = None,
+    calculi: ModelLike | None = None,
+    mpp: float | None = None,
+    cancer_threshold: float | None = None,
+    merge_distance_um: float | None = None,
+    smallest_focus_mm2: float | None = None,
+    tile_size: int | None = None,
+    export_lumina: bool = False,
+    keep_descriptors: bool = False,
     manifest: str | Path | None = None,
     case_pattern: str | None = None,
     folders_are_cases: bool = False,
@@ -41,150 +49,126 @@ def run(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
-    **settings: float | bool | None,
 ) -> Results:
-    """Measure slides, and return all that `out` then holds. A slide that fails does not stop the others.
+    """Measure slides, and write their maps, outlines, tables and pages.
 
-    `settings` are mpp, tile_size, cancer_threshold, merge_distance_um, smallest_focus_mm2, keep_descriptors and
-    export_lumina.
+    A slide that fails does not stop the others, and one that is already measured alike is skipped.
+
+    Parameters
+    ----------
+    inputs : path or iterable of paths
+        Slides, or folders of them. Slides that share a folder are one case.
+    out : path
+        The results folder, or ``s3://BUCKET/PREFIX``.
+    model : str, path or model, optional
+        ``network`` (the default), ``fast``, ``texture``, a model file, or what `load_model` or `train` returned.
+    client : distributed.Client, optional
+        The cluster to work on. By default a local one is started.
+    progress : bool, optional
+        Show the cases and a progress bar.
+
+    Returns
+    -------
+    Results
+        All that `out` then holds, earlier runs included. ``failed`` has the slides that failed in this one.
+
+    Raises
+    ------
+    WsiEngineError
+        If the run cannot start or go on. The message names the cause and the remedy.
     """
-    options = checked(RunSettings, settings)
-    slides = find_slides(map(Path, [inputs] if isinstance(inputs, str | Path) else inputs))
-    models = load_tissue_model(model), load_calculus_model(calculi)
-    folder = ResultsFolder(out, scratch)
-    slides = folder.with_known_names(slides)
-    folder.prepare(slides)
-    known = folder.grouping()
-    grouping = known.with_options(manifest, case_pattern, folders_are_cases, shrinkage)
-    earlier = {record.file for record in still_current(folder.records())}
-    places, missing = grouping.place(sorted(earlier.union(slides)))
-    if grouping != known:
-        folder.set_grouping(grouping)
-    wanted = [slide for slide in slides if not places[slide].is_excluded]
-    for slide in set(slides).difference(wanted, earlier):
-        folder.publish_record(SlideRecord(case=slide.case, slide=slide.name, source=str(slide.path), status="excluded"))
-    orders = _still_open(folder, [_order(slide, options, models) for slide in wanted])
-    folder.announce([order.record for order in orders])
-    sources = {str(slide.path) for slide in slides}
-    with RunProgress([order.record.file for order in orders], visible=progress) as bar:
-        bar.show_cases([places[slide] for slide in slides], missing, len(wanted) - len(orders))
-        cluster = {"client": client, "workers": workers, "scheduler": scheduler}
-        results = _carry_out(folder, orders, models, bar, cluster, sources if grouping == known else None)
-    failed = (
-        slide for slide in results.slides if slide.status == "failed" and (slide.source in sources or not slide.source)
-    )
-    return results._replace(failed=tuple(failed))
+    settings, grouping = picked(RunSettings, locals()), picked(StudySettings, locals())
+    slides = find_slides(inputs)
+    models = Models(load_tissue_model(model), load_calculus_model(calculi))
+    folder = ResultsFolder(out, grouping.scratch)
+    enrolled = enroll(folder, slides, grouping)
+    requests = folder.announce([request_measuring(slide, settings, models) for slide in enrolled.wanted])
+    changed = None if enrolled.is_regrouped else enrolled.sources
+
+    with RunProgress(requests, visible=progress) as bar, _writing_outputs_on_error(folder, changed):
+        bar.show_cases(enrolled, finished=len(enrolled.wanted) - len(requests))
+        if requests:
+            with _checked_cluster(folder, requests, client, workers, scheduler) as cluster:
+                Cohort(cluster, folder, bar, partial(measure_slide, SharedModels(cluster, models))).run(requests)
+    return Results(write_outputs(folder, changed), enrolled.sources)
 
 
+@with_parameters(HELPS)
 def report(
     out: str | Path,
     *,
+    cancer_threshold: float | None = None,
+    merge_distance_um: float | None = None,
+    smallest_focus_mm2: float | None = None,
+    corrections: str | Path | None = None,
     manifest: str | Path | None = None,
     case_pattern: str | None = None,
     folders_are_cases: bool = False,
     shrinkage: float | None = None,
-    corrections: str | Path | None = None,
     scratch: str | Path | None = None,
     client: Client | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
-    **rule: float | None,
 ) -> Results:
-    """Make the tables and pages again from stored results: regrouped, corrected, or under another tumor rule.
+    """Write the tables and pages again from stored results: regrouped, corrected, or under another tumor rule.
 
-    `rule` is any of cancer_threshold, merge_distance_um and smallest_focus_mm2. No slide is classified again.
+    No slide is classified again, and a setting that is not given stays as it was.
+
+    Parameters
+    ----------
+    out : path
+        The results folder, or ``s3://BUCKET/PREFIX``.
+    client : distributed.Client, optional
+        The cluster for applying another rule. By default a local one is started.
+    progress : bool, optional
+        Show a progress bar.
+
+    Returns
+    -------
+    Results
+        All that `out` then holds.
     """
-    changes = checked(TumorRule, rule).model_dump(exclude_unset=True)
-    folder = ResultsFolder(out, scratch)
-    records = folder.records()
-    if not records:
+    changes, grouping = picked(TumorRule, locals()).model_dump(exclude_unset=True), picked(StudySettings, locals())
+    folder = ResultsFolder(out, grouping.scratch)
+    if not (records := folder.records()):
         raise InputError(f"{out} holds no results. Name the folder that a run was given as --out.")
-    folder.prepare([])
-    known = folder.grouping()
-    grouping = known.with_options(manifest, case_pattern, folders_are_cases, shrinkage)
-    if grouping != known:
-        assemble(records, grouping)  # a grouping that does not fit must not replace one that does
-        folder.set_grouping(grouping)
+    regroup(folder, records, grouping)
     if corrections:
-        from wsi_engine.study.reviews import take_corrections
-
         take_corrections(folder, Path(corrections))
     measured = [record for record in still_current(records) if record.measures and changes]
-    orders = _still_open(folder, [_reorder(record, changes) for record in measured])
-    with RunProgress([order.record.file for order in orders], visible=progress) as bar:
-        cluster = {"client": client, "workers": workers, "scheduler": scheduler}
-        results = _carry_out(folder, orders, None, bar, cluster, None)
-    return results._replace(failed=tuple(slide for slide in results.slides if slide.status == "failed"))
+    requests = folder.announce([request_rule(record, changes) for record in measured])
+
+    if requests:
+        with (
+            RunProgress(requests, visible=progress) as bar,
+            _writing_outputs_on_error(folder, None),
+            _checked_cluster(folder, requests, client, workers, scheduler) as cluster,
+        ):
+            Cohort(cluster, folder, bar, relabel_slide).run(requests)
+    return Results(write_outputs(folder))
 
 
-def _carry_out(
+@contextmanager
+def _checked_cluster(
     folder: ResultsFolder,
-    orders: Sequence[Order],
-    models: Models | None,
-    bar: RunProgress,
-    cluster: dict[str, Any],
-    changed: set[str] | None,
-) -> Results:
-    """The tables and pages are written also when the run stops early, so that they never show replaced results."""
+    requests: Sequence[SlideRequest],
+    client: Client | None,
+    workers: int | None,
+    scheduler: str | None,
+) -> Iterator[Client]:
+    with connect(client, workers=workers, scheduler=scheduler) as cluster:
+        if client or scheduler:
+            check_workers(cluster, [request.record.file.path for request in requests], folder.work)
+        yield cluster
+
+
+@contextmanager
+def _writing_outputs_on_error(folder: ResultsFolder, changed: set[str] | None) -> Iterator[None]:
+    """When a run stops early, its tables and pages must not go on showing replaced results."""
     try:
-        if orders:
-            with connect(**cluster) as client:
-                if cluster["client"] or cluster["scheduler"]:
-                    check_workers(client, [order.record.file.path for order in orders], folder.work)
-                CohortRunner(client, folder, bar, models).run_all(orders)
+        yield
     except BaseException:
-        with suppress(OSError):
-            _write_summaries(folder, changed)
+        with suppress(OSError, InputError):
+            write_outputs(folder, changed)
         raise
-    return _write_summaries(folder, changed)
-
-
-def _write_summaries(folder: ResultsFolder, changed: set[str] | None) -> Results:
-    with folder.lock():
-        results = folder.write_tables()
-        write_reports(results, changed)
-    return results
-
-
-def _still_open(folder: ResultsFolder, orders: Sequence[Order]) -> list[Order]:
-    finished = (folder.finished(order.record.file) for order in orders)
-    return [
-        order for order, done in zip(orders, finished, strict=True) if not done or done.request != order.record.request
-    ]
-
-
-def _order(slide: SlideFile, settings: RunSettings, models: Models) -> Order:
-    tissue, calculi = models
-    try:
-        version = list(SlideVersion.of(slide.path)[1:])
-    except SlideError:
-        version = []  # the run will say why
-    reading = settings.model_dump(include={"mpp", "tile_size", "keep_descriptors"})
-    record = SlideRecord(
-        case=slide.case,
-        slide=slide.name,
-        source=str(slide.path),
-        status="failed",
-        model=tissue.hash,
-        model_kind=tissue.model.kind,
-        version=__version__,
-        classified=_digest([__version__, str(slide.path), version, reading, tissue.hash, calculi.hash]),
-    )
-    return _under(settings, record, calculi.hash)
-
-
-def _reorder(record: SlideRecord, changes: dict[str, float]) -> Order:
-    rule = {name: record.settings_used[name] for name in TumorRule.model_fields} | changes
-    settings = checked(RunSettings, rule | {"export_lumina": record.export_lumina})
-    return _under(settings, record, str(record.settings_used["calculi"]))
-
-
-def _under(settings: RunSettings, record: SlideRecord, calculi: str) -> Order:
-    deciding = {**settings.rule.model_dump(), "calculi": calculi}  # the settings that change a figure
-    asked = {"settings": _digest(deciding), "settings_used": deciding, "export_lumina": settings.export_lumina}
-    return Order(record.model_copy(update=asked), settings)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

@@ -1,12 +1,13 @@
+import errno
+import functools
 import os
-import pickle
-import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psutil
 import pytest
 from distributed import Client
@@ -14,7 +15,8 @@ from distributed import Client
 import wsi_engine
 from tests import faults
 from wsi_engine.engine.cluster import connect
-from wsi_engine.engine.draft import Draft
+from wsi_engine.slides.tiff_tiles import JpegTilePlane
+from wsi_engine.stages import features
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 
@@ -33,7 +35,9 @@ def test_the_same_command_gives_the_same_results_after_a_fault(rig, seed):
     assert repeated < 0.1
 
 
-def test_ctrl_c_leaves_no_process_and_no_complete_case(rig, tmp_path):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_ctrl_c_leaves_no_process_and_no_complete_case(rig, tmp_path, monkeypatch, method):
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", method)
     command = [sys.executable, "-m", "wsi_engine", "run", rig.folder / "case", "--out", tmp_path, "--workers", "1"]
     run = psutil.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
     while not list(tmp_path.glob("measured/.drafts/*/*/done/overview*")) and run.poll() is None:
@@ -69,8 +73,6 @@ def test_a_file_that_crashes_the_decoder_fails_alone(model, slides, tmp_path):
     def plant_crash():
         import ctypes
 
-        from wsi_engine.slides.tiff_tiles import JpegTilePlane
-
         read = JpegTilePlane.read
         JpegTilePlane.read = lambda plane, box: ctypes.string_at(0) if plane.path.stem == "b" else read(plane, box)
 
@@ -85,7 +87,7 @@ def test_a_worker_with_other_code_is_named_before_any_work(model, slides, tmp_pa
     def change_code():
         from wsi_engine.engine import cluster
 
-        cluster.build = lambda: "other"
+        cluster.code_hash = lambda: "other"
 
     with Client(n_workers=1, host="127.0.0.1", dashboard_address=None, set_as_default=False) as client:
         client.run(change_code)
@@ -95,21 +97,65 @@ def test_a_worker_with_other_code_is_named_before_any_work(model, slides, tmp_pa
     assert not list(tmp_path.glob("out/measured/*/*.zarr"))
 
 
-def test_a_late_worker_that_does_not_see_the_draft_does_no_work(tmp_path):
-    claimed = Draft.claim(tmp_path / "drafts", "request")
-    assert claimed.once("sum", sum, [1, 2]) == claimed.once("sum", sum, []) == 3
-    assert Draft.claim(tmp_path / "drafts", "request") == claimed
-    assert Draft.claim(tmp_path / "drafts", "other request").once("sum", sum, []) == 0
-    with pytest.raises(wsi_engine.WsiEngineError, match="does not see"):
-        claimed.once("sum", sum, [])
+@pytest.fixture
+def break_features(monkeypatch):
+    """Let something happen each time that the features of b.scn have been stored."""
+
+    def install(happening):
+        @functools.wraps(extract := features.extract_features)
+        def broken(workspace, survey, *arguments):
+            extract(workspace, survey, *arguments)
+            if survey.slide.version.path.stem == "b":
+                happening(workspace.files)
+
+        monkeypatch.setattr(features, "extract_features", broken)
+
+    return install
 
 
-def test_a_draft_never_runs_code_from_the_disk(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return shutil.rmtree, (tmp_path,)
+def lose_a_chunk(files):
+    (files.root / files.names()[-1]).unlink()
 
-    claimed = Draft.claim(tmp_path / "drafts", "request")
-    claimed.once("task", int)
-    (claimed.path / "done/task").write_bytes(pickle.dumps(Trap()))
-    assert (claimed.once("task", int, "7"), tmp_path.exists()) == (7, True)
+
+def test_a_lost_chunk_is_computed_again(client, model, slides, tmp_path, break_features):
+    expected = wsi_engine.run(slides, tmp_path / "expected", model=model, client=client)
+    lost = []
+    break_features(lambda files: lost or lost.append(lose_a_chunk(files)))
+    found = wsi_engine.run(slides, tmp_path / "out", model=model, client=client)
+    assert lost
+    assert faults.contents(found.folder) == faults.contents(expected.folder)
+
+
+def test_storage_that_keeps_losing_chunks_gives_no_figure(client, model, slides, tmp_path, break_features):
+    break_features(lose_a_chunk)
+    with pytest.raises(wsi_engine.WsiEngineError, match="missing or damaged"):
+        wsi_engine.run(slides, tmp_path / "out", model=model, client=client)
+    assert wsi_engine.open_results(tmp_path / "out").cases[0].tumor_percent is None
+
+
+def test_a_slide_that_runs_out_of_memory_fails_alone(client, model, slides, tmp_path, break_features):
+    break_features(lambda _: np.empty(2**60, np.uint8))
+    results = wsi_engine.run(slides, tmp_path / "out", model=model, client=client)
+    assert [slide.status for slide in results.slides] == ["ok", "failed", "ok"]
+    assert results.failed[0].message.startswith("b.scn needs more memory")
+
+
+def test_a_network_that_runs_out_of_memory_does_not_blame_its_file():
+    script = """
+import numpy, psutil, resource, wsi_engine
+glands, packed = wsi_engine.load_model("fast").model.glands, numpy.zeros((2400, 2400, 36), "uint8")
+glands.extract_features(packed[:240, :240].copy())
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**26, -1))
+glands.extract_features(packed)
+"""
+    failure = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False).stderr
+    assert failure.strip().splitlines()[-1].startswith("MemoryError")
+
+
+def test_too_few_file_handles_blame_neither_slide_nor_disk(client, model, slides, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    monkeypatch.setattr(JpegTilePlane, "read", refuse)
+    with pytest.raises(wsi_engine.WsiEngineError, match="ulimit -n"):
+        wsi_engine.run(slides, tmp_path / "out", model=model, client=client)

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from tests.support import EXPOSURES, exposed, rgba, shared
-from wsi_engine.engine.survey import survey_slide
+from wsi_engine.engine.slide import survey_slide
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.exposure import Exposure, bright_pixels, measure_exposure, sample_squares, standardize

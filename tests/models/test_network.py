@@ -1,21 +1,18 @@
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from tests.engine.test_tiling import untiled
 
 import wsi_engine
+from tests.stages.test_tiling import untiled
 from tests.support import rgba, shared, stored
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.stains import REFERENCE_STAIN, stain_of
 from wsi_engine.models import network_parts
 from wsi_engine.models.file import BUNDLED, load_model
-from wsi_engine.models.inference import DescribedImage
+from wsi_engine.models.inference import ImageFeatures
 from wsi_engine.models.network import GRID, NetworkModel
 from wsi_engine.models.network_parts import CELL, network_input
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
@@ -41,7 +38,7 @@ def test_the_default_is_the_recipes_network_and_fast_is_its_gland_part():
 
 def test_blocks_have_their_full_context(tissue):
     whole, blocks = (
-        DescribedImage(with_blocks_of(size), rgba(tissue[:1000, :1300]), REFERENCE_STAIN) for size in (4800, 960)
+        ImageFeatures(with_blocks_of(size), rgba(tissue[:1000, :1300]), REFERENCE_STAIN) for size in (4800, 960)
     )
     cells = whole.image.cells(CELL)
     assert whole.grid(GRID, cells).any()
@@ -62,12 +59,12 @@ def test_a_run_equals_the_untiled_computation(client, tissue, tmp_path):
 
 def test_a_probability_does_not_depend_on_the_points_scored_with_it(tissue):
     model, random = load_model().model, np.random.default_rng(0)
-    described = DescribedImage(model, rgba(tissue), REFERENCE_STAIN)
-    points = described.image.cells(model.layout.lattice_step)
-    whole = model.score(described, points)
+    features = ImageFeatures(model, rgba(tissue), REFERENCE_STAIN)
+    points = features.image.cells(model.layout.lattice_step)
+    whole = model.predict_probabilities(features, points)
     for left, top, width, height in random.integers([0, 0, 1, 1], [points.width, points.height, 40, 40], (12, 4)):
         part = Box(left, top, left + width, top + height).clip(points)
-        assert np.array_equal(model.score(described, part), whole[part.slices])
+        assert np.array_equal(model.predict_probabilities(features, part), whole[part.slices])
 
 
 def test_the_judge_reads_only_where_glands_are_and_that_changes_no_label(monkeypatch):
@@ -141,16 +138,3 @@ def test_the_networks_input_is_the_halved_image_that_training_sees():
     halved = np.asarray(pixels.as_image(rgba).reduce(2))
     expected = halved.reshape(4, 3, 6, 3, 4).swapaxes(1, 2).reshape(4, 6, 36)
     assert np.array_equal(network_input(pixels.as_words(rgba)), expected)
-
-
-def test_onnx_runtime_is_imported_with_its_telemetry_off():
-    script = """
-import os, sys, numpy, wsi_engine
-seen = []
-sys.addaudithook(lambda event, details: event == "import" and details[0].startswith("onnxruntime") and
-                 seen.append(os.environ.get("ORT_DISABLE_TELEMETRY")))
-wsi_engine.segment(numpy.zeros((9, 9, 3), "uint8"), 0.5, "fast")
-assert set(seen) == {"1"}, seen
-"""
-    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -11,9 +11,10 @@ from tests.support import rgba, shared
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.imaging.stains import measure_stain, sample_colors
 from wsi_engine.models.file import load_model
-from wsi_engine.models.inference import DescribedImage
+from wsi_engine.models.inference import ImageFeatures
 from wsi_engine.models.texture import TextureModel
-from wsi_engine.models.texture_descriptors import TextureDescriber, TextureSettings
+from wsi_engine.models.texture_descriptors import TextureExtractor
+from wsi_engine.settings import TextureSettings
 from wsi_engine.training import metrics
 from wsi_engine.training.texture import SVM_PENALTY, Windows, fit_forest, fit_svm, forest_arrays
 
@@ -37,19 +38,19 @@ def image(request, tissue):
 )
 def test_descriptors_agree_with_the_oracle(image, choice):
     settings = TextureSettings(lattice_step=8, **choice)
-    describer, stain = TextureDescriber(settings), measure_stain(sample_colors(rgba(image)))
-    described = DescribedImage(describer, rgba(image), stain)
+    extractor, stain = TextureExtractor(settings), measure_stain(sample_colors(rgba(image)))
+    features = ImageFeatures(extractor, rgba(image), stain)
     foreground, first, second = oracle.describe(image, stain, settings, step=8)
-    assert np.array_equal(described.foreground(described.image), foreground)
-    assert np.allclose(describer.stroma_stage.at(described, described.image.cells(8), 8), first, atol=1e-6)
-    found = describer.gland_stage.at(described, described.image.cells(16), 16)
+    assert np.array_equal(features.foreground(features.image), foreground)
+    assert np.allclose(extractor.stroma_stage.at(features, features.image.cells(8), 8), first, atol=1e-6)
+    found = extractor.gland_stage.at(features, features.image.cells(16), 16)
     assert np.allclose(found[..., :36], second[..., :36], atol=1e-6)
     # Rounding decides ties in scikit-image's patterns, so a few pixels change bins.
     assert abs(found - second).sum() < 0.02 * second.sum()
 
 
 def test_the_ten_descriptors_have_the_papers_lengths():
-    lengths = [TextureDescriber(TextureSettings(descriptor=number)).gland_stage.length for number in range(1, 11)]
+    lengths = [TextureExtractor(TextureSettings(descriptor=number)).gland_stage.length for number in range(1, 11)]
     assert lengths == [36, 18, 98, 196, 80, 160, 226, 452, 208, 416]
 
 

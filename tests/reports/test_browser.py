@@ -69,7 +69,7 @@ def test_the_overlay_lies_on_the_tissue_of_both_regions(page, address, results):
     assert stained.mean() > 0.05
     assert (stained & covered).sum() / (stained | covered).sum() > 0.95
     page.click("#next")
-    largest = results.slides[0].measures.foci[0]
+    largest = results.foci[0]
     expect(page.locator("#status")).to_contain_text(f"Focus 1 of 2, {largest.greatest_dimension_mm:.1f} mm")
     assert (map_at(page, "1") == (213, 94, 0)).all(axis=2).mean() > 1.5 * (classes == (213, 94, 0)).all(axis=2).mean()
     page.select_option("#overlay", "probability")

@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
+import xarray
 import zarr
 from ome_zarr_models.v04.image import Image as OmeImage
 from yaozarrs import validate_zarr_store
 
 import wsi_engine
 from tests.support import stored
+from wsi_engine.common.errors import LostFileError
+from wsi_engine.results.checksums import CheckedFolder
+from wsi_engine.results.chunks import ChunkedImage
 from wsi_engine.synthetic.scn_writer import GLASS, Scan, write_scn
 
 
@@ -48,3 +52,44 @@ def test_glass_is_not_stored_and_descriptors_stay_on_request(results):
     assert len(list(path.glob("0/*/*"))) == 4
     assert zarr.open_array(path / "descriptors/0/texture")[...].any()
     assert not list(path.glob("descriptors/1/texture/[0-9]*"))
+
+
+@pytest.mark.parametrize("group", ["", "probabilities", "tissue", "descriptors/0"])
+def test_each_group_opens_in_xarray(results, group):
+    path = results.folder / results.slides[0].zarr
+    dataset = xarray.open_zarr(path, group=group or None, consolidated=False, mask_and_scale=False)
+    assert dataset.data_vars
+    for name, values in dataset.data_vars.items():
+        assert np.array_equal(values, zarr.open_array(path / group / name)[...])
+
+
+def test_every_array_is_a_level_of_an_image(results):
+    """QuPath's reader makes an image of each array, lists those outside a pyramid first, and refuses an empty one."""
+    root = zarr.open_group(results.folder / results.slides[0].zarr, mode="r")
+    members = {"": root} | dict(root.members(max_depth=None))
+    levels = {
+        f"{name}/{dataset['path']}".lstrip("/")
+        for name, group in members.items()
+        for multiscale in group.attrs.get("multiscales", ())
+        for dataset in multiscale["datasets"]
+    }
+    arrays = {name: member for name, member in members.items() if isinstance(member, zarr.Array)}
+    assert {name for name in arrays if not name.startswith("descriptors/")} == levels
+    assert all(array.size for array in arrays.values())
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_chunks_read_back_as_written_or_not_at_all(tmp_path, dtype):
+    random = np.random.default_rng(0)
+    values = -random.integers(1, 99, (50, 70, 2)).astype(dtype)  # negative wherever the type allows
+    values[:32, :32] = 0
+    image = ChunkedImage(CheckedFolder(tmp_path, {}), values.shape, (16, 16, 2), dtype)
+    image.write(image.extent, values)
+    assert np.array_equal(image.read(), values)
+    assert len(image.files.names()) == 4 * 5 - 4
+    path = tmp_path / "3/1/0"
+    content = path.read_bytes()
+    for damaged in (b"", content[:-1], content[:-9] + bytes(9), None):
+        path.unlink() if damaged is None else path.write_bytes(damaged)
+        with pytest.raises(LostFileError, match="missing or damaged"):
+            image.read()

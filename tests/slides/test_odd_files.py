@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 import wsi_engine
-from tests.support import shared
+from tests.support import polygons, shared
 from wsi_engine.slides import slide
 from wsi_engine.slides.find import find_slides
 from wsi_engine.slides.handles import SlideVersion
@@ -29,8 +29,8 @@ def measure(client, model, tmp_path):
 
 
 def areas(record):
-    assert record.measures, record.message
-    return np.array([record.measures.tissue_mm2, record.measures.tumor_mm2])
+    assert record.status == "ok", record.message
+    return np.array([record.tissue_mm2, record.tumor_mm2])
 
 
 def resized(rgb, x, y):
@@ -104,7 +104,10 @@ def test_layouts_that_openslide_refuses(field, measure, tmp_path, layout, qualit
         openslide.OpenSlide(tmp_path / "b.scn")
     expected, found = measure("a.scn"), measure("b.scn")
     assert areas(found) == pytest.approx(areas(expected), rel=0.04)  # the enlarged copy is a little softer
-    boxes = [sorted(focus.box for focus in record.measures.foci) for record in (found, expected)]
+    boxes = [
+        sorted(polygon.bounds for polygon in polygons(wsi_engine.open_results(tmp_path / f"{name}.scn-out"), "Tumor"))
+        for name in "ab"
+    ]
     assert np.allclose(*boxes, atol=24)
 
 

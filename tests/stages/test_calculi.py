@@ -14,7 +14,8 @@ from wsi_engine.models.calculus_sites import Site
 from wsi_engine.models.file import load_calculus_model
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 from wsi_engine.synthetic.tissue import draw_calculus, stain_labels
-from wsi_engine.training.calculi import Samples, count_outcomes, cross_validate
+from wsi_engine.training.calculi.evaluation import count_outcomes, cross_validate
+from wsi_engine.training.calculi.fit import Samples
 
 # x, y, radius: on a seam of the blocks, two that touch, and one that nearly fills its lumen
 CALCULI = [(8192, 450, 150), (7300, 450, 100), (7495, 450, 100), (6600, 450, 190)]
@@ -58,7 +59,7 @@ def test_each_calculus_is_found_once_and_whole_at_any_tile_size(client, model, s
         (outline,) = (polygon for polygon in found if polygon.contains(Point(x, y)))
         assert outline.area == pytest.approx(np.pi * radius**2, rel=0.1)
         assert (labels[disk(x, y, radius - 12)] == 4).mean() > 0.99
-    measures = results.slides[0].measures
+    measures = results.slides[0]
     assert measures.benign_mm2 + measures.cancer_mm2 == pytest.approx(np.isin(labels, (2, 3)).sum() * 0.25e-6)
 
     drawn = shapely.union_all([Point(x, y).buffer(radius) for x, y, radius in LUMINA])

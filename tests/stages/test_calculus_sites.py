@@ -10,6 +10,7 @@ from PIL import Image
 
 import wsi_engine
 from tests.support import polygons, rgba, shared, stored
+from wsi_engine import report
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.labels import Label
 from wsi_engine.imaging.lumina import find_thresholds
@@ -17,9 +18,8 @@ from wsi_engine.models.calculi import CalculusModel, image_candidates, image_gla
 from wsi_engine.models.calculus_features import EVERY_FEATURE
 from wsi_engine.models.calculus_sites import GlandMap, Site
 from wsi_engine.models.file import load_calculus_model, save_model
-from wsi_engine.pipeline import report
 from wsi_engine.synthetic.tissue import draw_calculus, stain_labels
-from wsi_engine.training.calculi import STRICTEST, Samples, fit_calculi
+from wsi_engine.training.calculi.fit import STRICTEST, Samples, fit_calculi
 
 FORMAT_1 = Path(__file__).parents[1] / "released/calculi.wsimodel"  # written before the map of glands was used
 Y = 450

@@ -8,10 +8,9 @@ from shapely import Point, box
 
 import wsi_engine
 from tests.support import FLAT_COLORS, ColorModel, check_for_qupath, polygons, rows, stored
-from wsi_engine import pipeline
-from wsi_engine.engine import graph, survey
-from wsi_engine.models.file import Provenance, StoredModel
+from wsi_engine.engine import plan
 from wsi_engine.results import store
+from wsi_engine.stages import outline, survey
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 PIXEL_MM2 = 0.25e-6
@@ -33,17 +32,14 @@ def draw(shapes, width, height):
 
 @pytest.fixture
 def measure(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        pipeline,
-        "load_tissue_model",
-        lambda _: StoredModel(ColorModel(), Provenance(), "colors"),
-    )
-    for module in (graph, survey, store):
+    for module in (plan, survey, outline, store):
         monkeypatch.setattr(module, "OUTLINE_BLOCK", 256)  # so that a small slide has many seams
 
     def run(shapes, width, height, colors=FLAT_COLORS, **settings):
         write_scn(tmp_path / "a.scn", [Scan.of_image(colors[draw(shapes, width, height)], 77, 99)], quality=95)
-        return wsi_engine.run(tmp_path / "a.scn", tmp_path / "out", client=client, tile_size=256, **settings)
+        return wsi_engine.run(
+            tmp_path / "a.scn", tmp_path / "out", model=ColorModel(), client=client, tile_size=256, **settings
+        )
 
     return run
 
@@ -113,4 +109,4 @@ def test_pale_tissue_is_kept_and_tinted_glass_and_gray_dust_are_not(measure, gla
     section = disk(1100, 1000, 800)
     colors = np.array([glass, tissue, (120, 120, 120)], np.uint8)
     results = measure([(section, 1), (disk(2100, 200, 90), 2)], 2300, 2000, colors)
-    assert results.slides[0].measures.tissue_mm2 == pytest.approx(section.area * PIXEL_MM2, rel=0.01)
+    assert results.slides[0].tissue_mm2 == pytest.approx(section.area * PIXEL_MM2, rel=0.01)

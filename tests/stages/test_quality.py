@@ -49,7 +49,7 @@ def test_marks_are_neither_tissue_nor_tumor(measure, model, tissue, ink):
     before, after = measure(clean, "clean", model), measure(marked, "marked", model)
     stroke = shapely.box(680, 0, 840, 1500)
     hidden = (shapely.union_all(polygons(before, "Tissue")) & stroke).area * PIXEL_MM2
-    old, new = before.slides[0].measures, after.slides[0].measures
+    old, new = before.slides[0], after.slides[0]
     assert (old.excluded_mm2, new.excluded_mm2) == (0, pytest.approx(hidden, rel=0.3))
     assert new.tissue_mm2 == pytest.approx(old.tissue_mm2 - hidden, rel=0.04)
     assert not shapely.union_all(polygons(after, "Tumor")).intersects(stroke.buffer(-8))
@@ -66,10 +66,10 @@ def test_real_margin_ink_is_found(measure):
 
 def test_blur_is_measured_and_real_smooth_stroma_is_not_blur(measure):
     sharp = cedars("0004", "0011", "0013")
-    assert measure(sharp, "sharp").slides[0].measures.blurred_mm2 == 0
+    assert measure(sharp, "sharp").slides[0].blurred_mm2 == 0
     soft = np.asarray(Image.fromarray(sharp).filter(ImageFilter.GaussianBlur(6)))
     partly = measure(np.hstack([soft[:, :1024], sharp[:, 1024:]]), "partly").slides[0]
-    assert partly.measures.blurred_mm2 == pytest.approx(1024 * 1200 * PIXEL_MM2, rel=0.2)
+    assert partly.blurred_mm2 == pytest.approx(1024 * 1200 * PIXEL_MM2, rel=0.2)
     assert partly.flags == ["blurred"]
     assert "out of focus" in measure(soft, "soft").failed[0].message
 
@@ -79,7 +79,7 @@ def test_fat_is_measured_apart_and_stays_tissue(measure, model, tissue):
     for x, y in np.ndindex(8, 14):
         ImageDraw.Draw(fat).circle((130 * x + 65 * (y % 2), 113 * y), 62, GLASS)
     results = measure(np.hstack([tissue[:, :1000], fat]), model=model)
-    measures, case = results.slides[0].measures, results.cases[0]
+    measures, case = results.slides[0], results.cases[0]
     assert measures.fat_mm2 == pytest.approx(1000 * 1500 * PIXEL_MM2, rel=0.15)
     assert case.tumor_percent_without_fat == pytest.approx(100 * case.tumor_mm2 / (case.tissue_mm2 - case.fat_mm2))
 

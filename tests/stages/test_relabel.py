@@ -9,10 +9,10 @@ from PIL import Image
 import wsi_engine
 from tests import faults
 from tests.support import shared
+from wsi_engine import report
 from wsi_engine.cli import main
-from wsi_engine.engine import tiles
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.pipeline import report
+from wsi_engine.stages import features
 from wsi_engine.synthetic.scn_writer import Scan, paved_scan, write_scn
 from wsi_engine.synthetic.tissue import draw_calculus
 
@@ -34,8 +34,8 @@ def run(client, tissue, tmp_path):
 def test_a_new_rule_gives_what_a_fresh_run_gives(run, client, monkeypatch):
     first, fresh = run("first"), run("fresh", **RULE)
     original = faults.contents(first.folder)
-    assert fresh.slides[0].measures.cancer_mm2 < 0.9 * first.slides[0].measures.cancer_mm2
-    monkeypatch.delattr(tiles, "describe_block")
+    assert fresh.slides[0].cancer_mm2 < 0.9 * first.slides[0].cancer_mm2
+    monkeypatch.delattr(features, "extract_features")
     assert report(first.folder, client=client, **RULE).slides == fresh.slides
     assert faults.contents(first.folder) == faults.contents(fresh.folder)
     assert run("first").slides == first.slides
@@ -52,9 +52,10 @@ def test_an_archived_slide_takes_a_new_rule(run, tmp_path, capsys):
 def test_a_damaged_store_gives_no_figure(run, client):
     first = run("first")
     (first.folder / first.slides[0].zarr / "0/4/4").unlink()
-    with pytest.raises(wsi_engine.InputError, match="zarr is damaged"):
+    with pytest.raises(wsi_engine.InputError, match="gone or damaged"):
         report(first.folder, client=client, **RULE)
     assert report(first.folder).slides == first.slides
+    assert run("first", **RULE).slides == run("fresh", **RULE).slides
 
 
 def test_the_threshold_range_is_near_the_figures_at_its_ends(client, tmp_path):

@@ -6,12 +6,12 @@ from PIL import Image
 
 import wsi_engine
 from tests.support import stored
-from wsi_engine.engine.survey import survey_slide
-from wsi_engine.engine.tiles import read_tissue
+from wsi_engine.engine.slide import survey_slide
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.models.file import load_model
 from wsi_engine.models.texture import TextureModel
+from wsi_engine.stages.features import read_tissue
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 
@@ -21,7 +21,7 @@ def untiled(client, path, model):
     labels = np.zeros(survey.slide.extent.shape, np.uint8)
     with survey.slide.version.view(survey.slide.frame) as view:
         for index, region in enumerate(view.regions):
-            rgb = read_tissue(view, survey, index, Box.of_shape(region.shape))
+            rgb = read_tissue(view, survey.tissue, index, Box.of_shape(region.shape))
             labels[region.slices] = wsi_engine.segment(rgb, model.layout.mpp, model, survey.stain, calculi=False)
     tissue = runs.to_mask(survey.tissue, survey.slide.extent.cells(4)).repeat(4, axis=0).repeat(4, axis=1)
     return labels * tissue[survey.slide.extent.slices]

@@ -8,7 +8,7 @@ import pytest
 
 import wsi_engine
 from tests import faults
-from wsi_engine.pipeline import report
+from wsi_engine import report
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 from wsi_engine.viewer.tiles import SlideTiles
 

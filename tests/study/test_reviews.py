@@ -5,8 +5,8 @@ from shapely import box
 
 import wsi_engine
 from tests.support import check_for_qupath, rows
+from wsi_engine import report
 from wsi_engine.cli import main
-from wsi_engine.pipeline import report
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 
@@ -35,10 +35,10 @@ def test_corrected_outlines_give_the_figures_and_outlive_a_new_run(run, tissue, 
     assert (row["reviewed"], float(row["tumor_percent"])) == ("true", pytest.approx(100 * 300 * 400 / (800 * 700)))
     assert float(row["excluded_mm2"]) == pytest.approx(200 * 700 * 0.25e-6, rel=0.02)
     assert results.cases[0].largest_focus_mm == pytest.approx(0.25)
-    assert check_for_qupath(results.folder / results.slides[0].reviewed) == 2
+    assert check_for_qupath((results.folder / results.slides[0].geojson).with_suffix(".reviewed.geojson")) == 2
     write_scn(tmp_path / "in/case/a.scn", [Scan.of_image(tissue[300:1000, 500:1500], 5, 5)])
     rescanned = run().slides[0]
-    assert (rescanned.reviewed, rescanned.flags) == ("", ["stale-review"])
+    assert (rescanned.reviewed, rescanned.flags) == (False, ["stale-review"])
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,13 @@ from wsi_engine import InputError
 from wsi_engine.annotations.classes import ClassMap
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.cli import main
-from wsi_engine.common.tables import read_table
+from wsi_engine.common.read_tables import read_table
 from wsi_engine.models.file import load_model
-from wsi_engine.reports.paper import reproduce_paper
+from wsi_engine.reports.paper import write_paper
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields
 from wsi_engine.training.fields import read_mask
+from wsi_engine.training.paper.tables import run_experiments
 
 
 @pytest.mark.parametrize(
@@ -189,7 +190,9 @@ def test_patches_train_and_evaluate(pairs, tissue, client, tmp_path):
 
 
 def test_the_papers_experiments_run(pairs, client, tmp_path):
-    tables = reproduce_paper(client, Dataset(path=pairs, mpp=0.5), tmp_path, windows=[64], descriptors=[2, 3])
+    results = run_experiments(client, Dataset(path=pairs, mpp=0.5), windows=[64], descriptors=[2, 3])
+    write_paper(tmp_path, results)
+    tables = results.tables
     assert list(tables["table-5"].rows) == ["W 64, descriptor 2", "W 64, descriptor 3"]
     assert all(row["jaccard_epithelium"].mean > 60 for table in tables.values() for row in table.rows.values())
     assert (tmp_path / "paper.html").read_text("utf-8").count("<polyline") == 6

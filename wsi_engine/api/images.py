@@ -1,7 +1,6 @@
 """Labels for an image in memory."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,36 +11,47 @@ from wsi_engine.imaging import pixels, runs
 from wsi_engine.imaging.labels import Label
 from wsi_engine.imaging.lumina import find_thresholds
 from wsi_engine.imaging.stains import Stain, stain_of
-from wsi_engine.models.base import Model
 from wsi_engine.models.calculi import CalculusModel, image_candidates, image_glands, reduce_image
 from wsi_engine.models.calculus_sites import SHRINK, GlandMap
-from wsi_engine.models.file import load_calculus_model, load_tissue_model
-from wsi_engine.models.inference import DescribedImage, predict
-from wsi_engine.slides.slide import COARSEST_MPP, FINEST_MPP
+from wsi_engine.models.file import ModelLike, load_calculus_model, load_tissue_model
+from wsi_engine.models.inference import ImageFeatures, predict
+from wsi_engine.settings import COARSEST_MPP, FINEST_MPP
 from wsi_engine.slides.view import resample_image, resize_labels
 
 
 def segment(
     rgb: ArrayLike,
     mpp: float,
-    model: str | Path | Model | None = None,
+    model: ModelLike | None = None,
     stain: Stain | None = None,
-    calculi: str | Path | bool = True,
+    calculi: ModelLike | bool = True,
 ) -> np.ndarray:
-    """Label each pixel of an H&E image: 0 background, 1 stroma, 2 benign epithelium, 3 cancer, 4 calculus.
+    """Label each pixel of an H&E image.
 
-    `rgb` holds bytes with shape (height, width, 3 or 4), at `mpp` µm a pixel. Tiles of one slide should
-    share a `stain`, from `stain_statistics`. Without it, the image's own colors are used.
-    `calculi` names another model for them, or is False to leave them out.
+    Parameters
+    ----------
+    rgb : array of uint8, shape (height, width, 3 or 4)
+    mpp : float
+        Its µm a pixel: 0.5 at 20×, 0.25 at 40×.
+    model : str, path or model, optional
+        ``network`` (the default), ``fast``, ``texture``, a model file, or what `load_model` or `train` returned.
+    stain : Stain, optional
+        From `stain_statistics`; tiles of one slide should share it. By default the image's own colors are used.
+    calculi : bool, path or model, optional
+        Another model for calculi, or False to leave them out.
+
+    Returns
+    -------
+    array of uint8, shape (height, width)
+        0 glass and lumens, 1 stroma, 2 benign epithelium, 3 cancer, 4 calculus; see `Label`.
     """
-    if model is None or isinstance(model, str | Path):
-        model = load_tissue_model(model).model
+    model = load_tissue_model(model).model
     if not FINEST_MPP <= mpp <= COARSEST_MPP:
         raise InputError(f"mpp is {mpp}. Give the µm a pixel, from {FINEST_MPP} to {COARSEST_MPP} (0.5 at 20×).")
     original = _rgba(rgb)
     rgba, frame = resample_image(original, mpp, model.layout.mpp)
-    described = DescribedImage(model, rgba, stain or stain_of([rgba]))
-    labels, probabilities, _ = predict(model, described, described.image)
+    features = ImageFeatures(model, rgba, stain or stain_of([rgba]))
+    labels, probabilities, _ = predict(model, features, features.image)
     if calculi:
         glands = image_glands(probabilities, model.layout.lattice_step)
         _paint_calculi(labels, rgba, glands, load_calculus_model(None if calculi is True else calculi).model)
@@ -55,7 +65,18 @@ def _paint_calculi(labels: np.ndarray, rgba: np.ndarray, glands: GlandMap, model
 
 
 def stain_statistics(images: Iterable[ArrayLike]) -> Stain:
-    """The stain statistics of some tiles of one slide, for `segment`."""
+    """Measure the glass and the stain of a slide.
+
+    Parameters
+    ----------
+    images : iterable of arrays of uint8, shape (height, width, 3 or 4)
+        Some tiles of that slide.
+
+    Returns
+    -------
+    Stain
+        What `segment` takes as ``stain``.
+    """
     return stain_of(map(_rgba, images))
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import shapely
 from shapely.affinity import translate
 
+from wsi_engine.api.results import Results
+from wsi_engine.api.training import train
 from wsi_engine.common.errors import InputError
 from wsi_engine.engine.cluster import connect
 from wsi_engine.imaging.labels import COLORS, Label
 from wsi_engine.pipeline import run
-from wsi_engine.study.folder import Results
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 from wsi_engine.synthetic.tissue import Section, draw_section, stain_labels
-from wsi_engine.training.train import train
 from wsi_engine.vectors.geojson import ObjectClass, encode_features, write_features
 
 WIDTH, HEIGHT = 2600, 2000

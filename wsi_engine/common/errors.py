@@ -1,5 +1,8 @@
 """The errors that users meet. Each message names the file, the cause and the remedy."""
 
+import errno
+import os
+
 
 class WsiEngineError(Exception):
     """Something that the user can put right."""
@@ -15,3 +18,12 @@ class ModelError(WsiEngineError):
 
 class InputError(WsiEngineError):
     """An argument, a table or training data is unusable."""
+
+
+class LostFileError(InputError):
+    """A file that was written is missing or damaged."""
+
+
+def is_out_of_handles(error: BaseException) -> bool:
+    """Tell whether too many files are open. C libraries report it only in their message."""
+    return os.strerror(errno.EMFILE) in str(error)

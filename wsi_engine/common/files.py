@@ -1,8 +1,8 @@
 """Writing, moving and removing files, on a disk or in an object store. There a `Path` is a `upath.UPath`."""
 
-import shutil
+import os
+import secrets
 import tempfile
-import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -22,7 +22,7 @@ def locate(place: str | Path) -> Path:
         from upath import UPath
 
         remote: Any = UPath(str(place).rstrip("/"), use_listings_cache=False)
-        remote.fs.ls(remote.drive)
+        remote.fs.find(remote.path, maxdepth=1)  # credentials may be limited to this prefix
     except ImportError as error:
         raise InputError(f"{place} needs a library ({error}). In the checkout, run: pip install '.[s3]'") from error
     except Exception as error:  # each store has errors of its own
@@ -40,15 +40,21 @@ def is_remote(path: Path) -> bool:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft path, which takes the place of `path` if the block succeeds. Readers see all of it or none."""
+    """Yield a path to write to, which replaces `path` if the block succeeds. Readers see all of it or none."""
     if not is_remote(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    draft = (Path(tempfile.gettempdir()) if is_remote(path) else path.parent) / f".{uuid.uuid4().hex}.partial"
+    partial_file = (Path(tempfile.gettempdir()) if is_remote(path) else path.parent) / f".{secrets.token_hex(6)}~"
     try:
-        yield draft
-        move(draft, path)
+        yield partial_file
+        move(partial_file, path)
     finally:
-        draft.unlink(missing_ok=True)
+        partial_file.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Wait until a local file's content is on the disk, so that a power cut cannot leave it empty."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def move(source: Path, target: Path) -> None:
@@ -62,22 +68,6 @@ def move(source: Path, target: Path) -> None:
         with ThreadPoolExecutor(TRANSFERS) as pool:
             for part in ([name for name in names if "/" in name], [name for name in names if "/" not in name]):
                 list(pool.map(lambda name: move(source / name, target / name), part))
-
-
-def fetch(source: Path, target: Path) -> None:
-    """Copy a folder to a disk."""
-    if not is_remote(source):
-        shutil.copytree(source, target, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        return
-
-    def download(key: str) -> None:
-        path = target / key.removeprefix(f"{source.path}/")  # type: ignore[attr-defined]
-        if ".." not in path.relative_to(target).parts:
-            with replacing(path) as draft:
-                _store(source).get_file(key, str(draft))
-
-    with ThreadPoolExecutor(TRANSFERS) as pool:
-        list(pool.map(download, _store(source).find(str(source))))
 
 
 def remove(path: Path) -> None:

@@ -11,9 +11,14 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def checked(kind: type[Settings], values: Mapping[str, object], source: str = "A setting") -> Settings:
-    """Settings from the values that are not None."""
+    """Validate the values that are not None. An error names `source` and each wrong value."""
     try:
         return kind.model_validate({name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].lower()}" for problem in error.errors())
         raise InputError(f"{source} is not usable. Correct {'; '.join(problems)}.") from error
+
+
+def picked(kind: type[Settings], values: Mapping[str, object]) -> Settings:
+    """Check and return those of the values that belong to one group of settings."""
+    return checked(kind, {name: values.get(name) for name in kind.model_fields})

@@ -1,11 +1,17 @@
-"""Starting local workers quickly. This file imports nothing heavy, so it can run before the client's imports."""
+"""Starting and stopping a local cluster. This file imports nothing heavy, so it can run before the client's imports.
 
+The cluster lives below a process of its own, `supervisor`, and so changes nothing in the caller's.
+"""
+
+import json
 import os
+import subprocess
 import sys
-from multiprocessing import forkserver
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
-# Elsewhere, system libraries do not survive a fork.
-START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
+from wsi_engine.common.errors import WsiEngineError
 
 WORKER_ENVIRONMENT = {
     # Reusing freed arrays is much cheaper than having the kernel clear new pages for each.
@@ -16,15 +22,50 @@ WORKER_ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),  # a worker for each core
 }
 
+_waiting: list[subprocess.Popen[str]] = []
 
-def warm_up() -> None:
-    """Have one process import what workers need, beside this one. Each worker is then a copy of it."""
-    if START_METHOD == "forkserver":
-        forkserver.set_forkserver_preload(["wsi_engine.engine.preload"])
-        added = {name: value for name, value in WORKER_ENVIRONMENT.items() if name not in os.environ}
-        os.environ.update(added)
+
+class Access(NamedTuple):
+    """How to join a local cluster. The key is made for it, and goes only through a pipe."""
+
+    address: str
+    certificate: str
+    key: str
+
+
+@contextmanager
+def warmed_up() -> Iterator[None]:
+    """Let a supervisor import what workers need while this process does, for a `local_cluster` in the block."""
+    _waiting.append(_start_supervisor())
+    try:
+        yield
+    finally:
+        while _waiting:
+            with _waiting.pop() as unused:
+                unused.kill()
+
+
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Access]:
+    """Run a scheduler and single-threaded workers on loopback. They end with the block, or with this process."""
+    with _waiting.pop() if _waiting else _start_supervisor() as supervisor:
+        assert supervisor.stdin and supervisor.stdout
         try:
-            forkserver.ensure_running()
+            with suppress(BrokenPipeError):
+                print(workers, file=supervisor.stdin, flush=True)
+            if not (answer := supervisor.stdout.readline()):
+                raise WsiEngineError("The local cluster did not start. Check the message above, or give --scheduler.")
+            yield Access(*json.loads(answer))
         finally:
-            for name in added:
-                del os.environ[name]
+            with suppress(BrokenPipeError):
+                supervisor.communicate("\n")
+
+
+def _start_supervisor() -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "wsi_engine.engine.supervisor"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=WORKER_ENVIRONMENT | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+    )

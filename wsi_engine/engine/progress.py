@@ -9,15 +9,15 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, Ti
 
 from wsi_engine.results.records import SlideRecord
 from wsi_engine.slides.find import SlideFile
-from wsi_engine.study.grouping import Place
-from wsi_engine.study.manifest import ManifestRow
+from wsi_engine.study.enrollment import Enrollment
+from wsi_engine.study.requests import SlideRequest
 
 
 class RunProgress:
     """Shows slides, tiles and time left. A slide that is not yet opened counts as an average one."""
 
-    def __init__(self, slides: Sequence[SlideFile], *, visible: bool) -> None:
-        self.slides, self.finished = slides, 0
+    def __init__(self, requests: Sequence[SlideRequest], *, visible: bool) -> None:
+        self.slides, self.finished = requests, 0
         self.tiles: dict[SlideFile, int] = {}
         self.done: dict[SlideFile, float] = {}
         self.lock = threading.Lock()
@@ -35,7 +35,7 @@ class RunProgress:
         self.bar = Progress(
             *columns,
             console=self.console,
-            disable=not (visible and slides),
+            disable=not (visible and requests),
             refresh_per_second=4,
             speed_estimate_period=120,
         )
@@ -48,13 +48,14 @@ class RunProgress:
     def __exit__(self, *_: object) -> None:
         self.bar.stop()
 
-    def show_cases(self, places: Sequence[Place], missing: Sequence[ManifestRow], finished: int) -> None:
+    def show_cases(self, enrolled: Enrollment, *, finished: int) -> None:
+        places = enrolled.places.values()
         doubts = {place.case: place.doubt for place in places if place.doubt}
         excluded = Counter(place.case for place in places if place.is_excluded)
         for case, count in sorted(Counter(place.case for place in places).items()):
             notes = f", {excluded[case]} excluded" * (case in excluded) + f". {doubts.get(case)}" * (case in doubts)
             self.console.print(f"case {case}: {count} slide{'s' * (count != 1)}{notes}")
-        for row in missing:
+        for row in enrolled.missing:
             self.console.print(f"case {row.case}: {row.slide} is in the manifest, but was not found.")
         if finished:
             self.console.print(f"Already measured with these settings, and skipped: {finished}.")
@@ -75,8 +76,8 @@ class RunProgress:
             self.done[slide] = self.tiles.setdefault(slide, 0)
             self._show()
         percent = "" if record.tumor_percent is None else f"{record.tumor_percent:.1f}% tumor. "
-        outcome = "failed: " if record.status == "failed" else percent
-        self.console.print(f"{slide.case}/{slide.name}: {outcome}{record.message}".rstrip())
+        figure = "failed: " if record.status == "failed" else percent
+        self.console.print(f"{slide.case}/{slide.name}: {figure}{record.message}".rstrip())
 
     def _show(self) -> None:
         total = round(sum(self.tiles.values()) * len(self.slides) / len(self.tiles))

@@ -8,6 +8,7 @@ from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.jit import kernel
 from wsi_engine.imaging.morphology import close_disk, dilate_disk
+from wsi_engine.imaging.runs import Runs
 
 SMALLEST_MARK = 150  # pixels; nuclei, red cells and JPEG's color noise stay well below it
 BLUR_CELL = 64  # pixels
@@ -26,7 +27,7 @@ class Quality(IntEnum):
     FAT = 3
 
 
-def mark_runs(rgba: np.ndarray) -> np.ndarray:
+def mark_runs(rgba: np.ndarray) -> Runs:
     """Areas of a color that hematoxylin and eosin cannot make, with their fringe."""
     marks = runs.drop_small(runs.find_runs(close_disk(_foreign_colors(rgba), 1.5)), SMALLEST_MARK)
     if not len(marks):
@@ -76,7 +77,7 @@ def _detail(green: np.ndarray, stained: np.ndarray) -> np.ndarray:
     return sums
 
 
-def fat_runs(clear: np.ndarray) -> np.ndarray:
+def fat_runs(clear: np.ndarray) -> Runs:
     """Clusters of round, empty cells with walls far thinner than any epithelium."""
     extent = Box.of_shape(clear.shape)
     cores = runs.find_runs(~dilate_disk(~clear, NECK))
@@ -86,8 +87,10 @@ def fat_runs(clear: np.ndarray) -> np.ndarray:
     is_round = areas > 0.3 * sides.max(axis=1, initial=0) ** 2
     is_vacuole = is_round & (areas >= VACUOLE_AREAS[0]) & (areas <= VACUOLE_AREAS[1])
     if is_vacuole.sum() < LEAST_VACUOLES:
-        return cores[:0]
-    grown = runs.find_runs(dilate_disk(runs.to_mask(cores[is_vacuole[component]], extent), NECK + WALL / 2))
+        return runs.EMPTY
+    grown = runs.find_runs(
+        dilate_disk(runs.to_mask(runs.select(cores, is_vacuole[component]), extent), NECK + WALL / 2)
+    )
     cluster = runs.components(grown, False)
     holders = cluster[np.searchsorted(runs.positions(grown), runs.positions(cores[is_vacuole]), side="right") - 1]
     fat = grown[np.bincount(holders, minlength=len(grown))[cluster] >= LEAST_VACUOLES]

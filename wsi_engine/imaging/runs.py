@@ -4,6 +4,7 @@ Runs take memory in proportion to a mask's outline, so one array can hold a whol
 """
 
 from collections.abc import Sequence
+from typing import NewType
 
 import numpy as np
 
@@ -11,14 +12,17 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.jit import kernel, trailing_zeros
 from wsi_engine.imaging.morphology import pack
 
+Runs = NewType("Runs", np.ndarray)  # int32, shape (count, 3)
+EMPTY = Runs(np.empty((0, 3), np.int32))
 
-def find_runs(mask: np.ndarray, left: int = 0, top: int = 0) -> np.ndarray:
+
+def find_runs(mask: np.ndarray, left: int = 0, top: int = 0) -> Runs:
     """The runs of a boolean mask whose corner lies at (left, top)."""
     words = pack(mask, spare=1)
     before = words << np.uint64(1)
     before[:, 1:] |= words[:, :-1] >> np.uint64(63)
     edges = words ^ before
-    return _pair_edges(edges, int(np.bitwise_count(edges).sum()) // 2, left, top)
+    return Runs(_pair_edges(edges, int(np.bitwise_count(edges).sum()) // 2, left, top))
 
 
 @kernel
@@ -35,62 +39,72 @@ def _pair_edges(edges: np.ndarray, count: int, left: int, top: int) -> np.ndarra
     return runs
 
 
-def positions(runs: np.ndarray) -> np.ndarray:
+def positions(runs: Runs) -> np.ndarray:
     """One number for each run's start, which grows in reading order."""
     return (runs[:, 0].astype(np.int64) << 32) + runs[:, 1]
 
 
-def lengths(runs: np.ndarray) -> np.ndarray:
+def lengths(runs: Runs) -> np.ndarray:
     return runs[:, 2] - runs[:, 1]
 
 
-def unite(parts: Sequence[np.ndarray]) -> np.ndarray:
-    runs = np.concatenate([np.empty((0, 3), np.int32), *parts])
-    runs = runs[np.argsort(positions(runs), kind="stable")]
+def select(runs: Runs, which: np.ndarray) -> Runs:
+    """Return the runs that an index or boolean array picks."""
+    return Runs(runs[which])
+
+
+def shift(runs: Runs, x: int, y: int) -> Runs:
+    return Runs(runs + np.array([y, x, x], np.int32))
+
+
+def unite(parts: Sequence[Runs]) -> Runs:
+    """Return the union of masks in one frame."""
+    joined = Runs(np.concatenate([EMPTY, *parts]))
+    runs = select(joined, np.argsort(positions(joined), kind="stable"))
     reached = np.maximum.accumulate(positions(runs) + lengths(runs))
     starts = np.ones(len(runs), bool)
     starts[1:] = positions(runs)[1:] > reached[:-1]
     stops = reached[np.roll(starts, -1)] - (runs[starts, 0].astype(np.int64) << 32)
-    return np.column_stack([runs[starts, :2], stops.astype(np.int32)])
+    return Runs(np.column_stack([runs[starts, :2], stops.astype(np.int32)]))
 
 
-def subtract(runs: np.ndarray, other: np.ndarray) -> np.ndarray:
+def subtract(runs: Runs, other: Runs) -> Runs:
     box = bounds(runs)
     return invert(unite([invert(runs, box), crop(other, box)]), box) if len(runs) and len(other) else runs
 
 
-def intersect(runs: np.ndarray, other: np.ndarray) -> np.ndarray:
+def intersect(runs: Runs, other: Runs) -> Runs:
     return subtract(runs, invert(other, bounds(runs)))
 
 
-def enlarge(runs: np.ndarray, factor: int) -> np.ndarray:
-    return unite([runs * np.int32(factor) + np.array([row, 0, 0], np.int32) for row in range(factor)])
+def enlarge(runs: Runs, factor: int) -> Runs:
+    return unite([shift(Runs(runs * np.int32(factor)), 0, row) for row in range(factor)])
 
 
-def area(runs: np.ndarray) -> int:
+def area(runs: Runs) -> int:
     return int(lengths(runs).sum())
 
 
-def crop(runs: np.ndarray, box: Box) -> np.ndarray:
+def crop(runs: Runs, box: Box) -> Runs:
     first, last = np.searchsorted(runs[:, 0], np.array([box.top, box.bottom], np.int32))
-    cropped = runs[first:last].copy()
+    cropped = Runs(runs[first:last].copy())
     np.clip(cropped[:, 1:], box.left, box.right, out=cropped[:, 1:])
-    return cropped[lengths(cropped) > 0]
+    return select(cropped, lengths(cropped) > 0)
 
 
-def bounds(runs: np.ndarray) -> Box:
+def bounds(runs: Runs) -> Box:
     if not len(runs):
         return Box(0, 0, 0, 0)
     return Box(int(runs[:, 1].min()), int(runs[0, 0]), int(runs[:, 2].max()), int(runs[-1, 0]) + 1)
 
 
-def invert(runs: np.ndarray, box: Box) -> np.ndarray:
+def invert(runs: Runs, box: Box) -> Runs:
     """The runs of everything in the box that the mask leaves out."""
-    return _gaps(crop(runs, box), *box)
+    return Runs(_gaps(crop(runs, box), *box))
 
 
 @kernel
-def _gaps(runs: np.ndarray, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+def _gaps(runs: Runs, left: int, top: int, right: int, bottom: int) -> np.ndarray:
     gaps = np.empty((len(runs) + bottom - top, 3), np.int32)
     count = index = 0
     for y in range(top, bottom):
@@ -107,7 +121,7 @@ def _gaps(runs: np.ndarray, left: int, top: int, right: int, bottom: int) -> np.
 
 
 @kernel
-def components(runs: np.ndarray, diagonal: bool) -> np.ndarray:
+def components(runs: Runs, diagonal: bool) -> np.ndarray:
     """For each run, the index of the first run of its connected component."""
     parent = np.arange(len(runs))
     above = 0
@@ -138,13 +152,13 @@ def component_totals(component: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.bincount(component, values)[component]
 
 
-def drop_small(runs: np.ndarray, smallest_area: float) -> np.ndarray:
+def drop_small(runs: Runs, smallest_area: float) -> Runs:
     """Keep the 8-connected components of at least this many pixels."""
-    return runs[component_totals(components(runs, True), lengths(runs)) >= smallest_area]
+    return select(runs, component_totals(components(runs, True), lengths(runs)) >= smallest_area)
 
 
 @kernel
-def fill(image: np.ndarray, runs: np.ndarray, value: object, left: int, top: int, scale: int) -> None:
+def fill(image: np.ndarray, runs: Runs, value: object, left: int, top: int, scale: int) -> None:
     """Paint runs, enlarged `scale` times, into an image whose corner lies at (left, top)."""
     height, width = image.shape
     for index in range(len(runs)):
@@ -155,13 +169,13 @@ def fill(image: np.ndarray, runs: np.ndarray, value: object, left: int, top: int
             image[row, start:stop] = value
 
 
-def to_mask(runs: np.ndarray, box: Box) -> np.ndarray:
+def to_mask(runs: Runs, box: Box) -> np.ndarray:
     mask = np.zeros(box.shape, bool)
     fill(mask, runs, True, box.left, box.top, 1)
     return mask
 
 
-def contains(runs: np.ndarray, points: np.ndarray) -> np.ndarray:
+def contains(runs: Runs, points: np.ndarray) -> np.ndarray:
     """Whether each row of (x, y) lies in the mask."""
     if not len(runs):
         return np.zeros(len(points), bool)
@@ -170,13 +184,13 @@ def contains(runs: np.ndarray, points: np.ndarray) -> np.ndarray:
     return (row == y) & (start <= x) & (x < stop)
 
 
-def coarsen(runs: np.ndarray, size: int) -> np.ndarray:
+def coarsen(runs: Runs, size: int) -> Runs:
     """The square cells that the mask touches."""
-    return unite([(runs + np.array([0, 0, size - 1], np.int32)) // size])
+    return unite([Runs((runs + np.array([0, 0, size - 1], np.int32)) // size)])
 
 
 @kernel
-def measure_components(runs: np.ndarray, component: np.ndarray, marked: np.ndarray) -> np.ndarray:
+def measure_components(runs: Runs, component: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """Left, top, right, bottom, area and marked area of each component, in the row of its first run."""
     measures = np.zeros((len(runs), 6), np.int64)
     for index in range(len(runs)):

@@ -7,6 +7,7 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.jit import kernel
 from wsi_engine.imaging.morphology import close_disk
 from wsi_engine.imaging.pixels import as_words
+from wsi_engine.imaging.runs import Runs
 
 FAINTEST_STAIN, CLEAR_STAIN = 5, 20  # gray levels of magenta
 NOISE = 3  # gray levels of the scan, which standardizing a faded one enlarges
@@ -47,11 +48,11 @@ def _stained(words: np.ndarray, faintest: int) -> np.ndarray:
     return is_stained
 
 
-def section_mask(stained: np.ndarray, unscanned: np.ndarray, extent: Box, pixel_mm2: float) -> np.ndarray:
+def section_mask(stained: Runs, unscanned: Runs, extent: Box, pixel_mm2: float) -> Runs:
     """The runs of the section: stained runs and the lumens and cysts they enclose, without specks."""
     gaps = runs.invert(stained, extent.grow(1))
     component = runs.components(gaps, False)
     outside = (component == 0) | (runs.component_totals(component, runs.lengths(gaps)) * pixel_mm2 > LARGEST_CYST_MM2)
     holders = np.searchsorted(runs.positions(gaps), runs.positions(unscanned), side="right") - 1
     outside |= np.isin(component, component[holders])
-    return runs.drop_small(runs.invert(gaps[outside], extent), SMALLEST_FRAGMENT_MM2 / pixel_mm2)
+    return runs.drop_small(runs.invert(runs.select(gaps, outside), extent), SMALLEST_FRAGMENT_MM2 / pixel_mm2)

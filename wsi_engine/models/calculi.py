@@ -2,42 +2,32 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
 
 from wsi_engine.imaging import lumina, runs
 from wsi_engine.imaging.boxes import Box, read_mirrored
 from wsi_engine.imaging.lumina import Body, Thresholds
+from wsi_engine.imaging.runs import Runs
 from wsi_engine.models.base import sigmoid
-from wsi_engine.models.calculus_features import FEATURE_SETS, STRUCTURE, ZOOM, describe_body, read_body
+from wsi_engine.models.calculus_features import FEATURE_SETS, STRUCTURE, ZOOM, body_features, read_body
 from wsi_engine.models.calculus_sites import SHRINK, GlandMap, Limits, Site
 from wsi_engine.models.svm import SLOPE, Svm
+from wsi_engine.settings import CalculusSettings
 from wsi_engine.slides.planes import ArrayPlane, ResampledPlane
 
 IMAGE_MARGIN = 64  # an image is mirrored this far, so that a body which its edge cuts is whole again
 
 
-class CalculusSettings(BaseModel):
-    """A file without a setting gets its default, so a default never changes. Training starts from a file's."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    features: Literal["paper", "shape", "all"] = Field(default="shape", description="the paper's 70, ours, or both")
-    seed: int = Field(default=0, ge=0, description="seed of the folds")
-    fine_structure: bool = Field(default=False, description="ours include grain, layers, edge and hue")
-    screening: bool = Field(default=False, description="a calculus is stained, and lies in a benign gland")
-
-    @property
-    def columns(self) -> np.ndarray:
-        """The features that the classifier takes."""
-        chosen = FEATURE_SETS[self.features]
-        return np.concatenate([chosen, STRUCTURE]) if self.fine_structure and self.features != "paper" else chosen
+def feature_columns(settings: CalculusSettings) -> np.ndarray:
+    """Return the indices of the features that the classifier takes."""
+    chosen = FEATURE_SETS[settings.features]
+    return np.concatenate([chosen, STRUCTURE]) if settings.fine_structure and settings.features != "paper" else chosen
 
 
 class Calculus(NamedTuple):
-    runs: np.ndarray  # at the candidates' pixel size
+    runs: Runs  # in the pixels of an OutlineBox
     score: float
 
 
@@ -47,7 +37,7 @@ class CalculusModel:
     def __init__(
         self, settings: CalculusSettings, center: np.ndarray, projection: np.ndarray, svm: Svm, limits: Limits | None
     ) -> None:
-        count = len(settings.columns)
+        count = len(feature_columns(settings))
         fits = center.shape == projection.shape[:1] == (count,) and projection.ndim == 2
         if not (fits and center.dtype == projection.dtype == np.float64 and svm.fits(projection.shape[1])):
             raise ValueError("its classifier does not fit its features")
@@ -75,7 +65,7 @@ class CalculusModel:
 
     def score(self, features: np.ndarray) -> np.ndarray:
         """From 0 to 1 for each row of all features. Above 0.5 is a calculus."""
-        chosen = features[:, self.settings.columns]
+        chosen = features[:, feature_columns(self.settings)]
         return sigmoid(SLOPE * self.svm.decide((chosen - self.center) @ self.projection))
 
     def select(self, bodies: Iterable[Body], read: Callable[[Box], np.ndarray], glands: GlandMap) -> list[Calculus]:
@@ -83,7 +73,7 @@ class CalculusModel:
         calculi = []
         for body in bodies:
             if self.admits(glands.site(body)):
-                features = describe_body(body, read_body(body, read), self.settings.columns)
+                features = body_features(body, read_body(body, read), feature_columns(self.settings))
                 (score,) = self.score(features[None]).tolist()
                 if score > 0.5:
                     calculi.append(Calculus(runs.find_runs(body.mask, *body.box[:2]), score))

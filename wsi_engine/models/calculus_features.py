@@ -24,7 +24,7 @@ def read_body(body: Body, read: Callable[[Box], np.ndarray]) -> np.ndarray:
     return read(body.box.times(ZOOM))
 
 
-def describe_body(body: Body, pixels: np.ndarray, wanted: np.ndarray = EVERY_FEATURE) -> np.ndarray:
+def body_features(body: Body, pixels: np.ndarray, wanted: np.ndarray = EVERY_FEATURE) -> np.ndarray:
     """A row of every feature, from what `read_body` gives. A group of features that is not wanted is NaN."""
     from scipy import ndimage
 

@@ -3,11 +3,12 @@
 import hashlib
 import io
 import math
+import secrets
 import zipfile
 import zlib
 from functools import lru_cache
 from pathlib import Path
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, JsonValue
@@ -59,13 +60,18 @@ Kind = TypeVar("Kind", bound=AnyModel, covariant=True)
 
 
 class StoredModel(NamedTuple, Generic[Kind]):
+    """A model as `load_model` and `train` return it, with where it came from and the hash of its file."""
+
     model: Kind
     provenance: Provenance
     hash: str
 
 
+ModelLike: TypeAlias = str | Path | StoredModel | AnyModel
+
+
 def save_model(path: Path, model: AnyModel, provenance: Provenance) -> None:
-    """The same model gives the same bytes."""
+    """Write a model file. The same model gives the same bytes."""
     header = _Header(
         format="wsi-engine model",
         format_version=FORMAT_VERSION,
@@ -78,13 +84,13 @@ def save_model(path: Path, model: AnyModel, provenance: Provenance) -> None:
         buffer = io.BytesIO()
         np.save(buffer, array, allow_pickle=False)
         members[f"{name}.npy"] = buffer.getvalue()
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with replacing(path) as partial_file, zipfile.ZipFile(partial_file, "w") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
 
 
 def require_replaceable(path: Path) -> None:
-    """Training may replace an older model, and nothing else."""
+    """Raise ModelError if the path holds anything but a model, which is all that training may replace."""
     if path.exists() and not (zipfile.is_zipfile(path) and zipfile.Path(path, "model.json").exists()):
         raise ModelError(f"{path} exists and is not a model. Give --out a new file name, such as lab{SUFFIX}.")
 
@@ -93,9 +99,28 @@ def bundled_names() -> list[str]:
     return sorted(path.stem for path in BUNDLED.glob(f"*{SUFFIX}"))
 
 
-def load_model(name_or_path: str | Path | None = None) -> StoredModel[AnyModel]:
-    """A bundled model by name, or a model file."""
-    name_or_path = name_or_path or DEFAULT_MODEL
+def load_model(model: ModelLike | None = None) -> StoredModel[AnyModel]:
+    """Load a model, for `run`, `segment`, `train` and `evaluate`.
+
+    Parameters
+    ----------
+    model : str or path, optional
+        ``network`` (the default), ``fast``, ``texture``, ``calculi``, or a model file.
+
+    Returns
+    -------
+    StoredModel
+
+    Raises
+    ------
+    ModelError
+        If the file is missing, damaged, or from a newer release.
+    """
+    if isinstance(model, StoredModel):
+        return model
+    if not isinstance(model, str | Path | None):  # nothing says that it is the same as in another call
+        return StoredModel(model, Provenance(), secrets.token_hex(8))
+    name_or_path = model or DEFAULT_MODEL
     path = BUNDLED / f"{name_or_path}{SUFFIX}" if name_or_path in bundled_names() else Path(name_or_path)
     if not path.is_file():
         raise ModelError(
@@ -104,18 +129,22 @@ def load_model(name_or_path: str | Path | None = None) -> StoredModel[AnyModel]:
     return _load(path.absolute(), path.stat().st_mtime_ns, path.stat().st_size)
 
 
-def load_tissue_model(name_or_path: str | Path | None = None) -> StoredModel[TissueModel]:
-    model, provenance, digest = load_model(name_or_path)
+def load_tissue_model(given: ModelLike | None = None) -> StoredModel[TissueModel]:
+    model, provenance, digest = load_model(given)
     if isinstance(model, CalculusModel):
-        raise ModelError(f"{name_or_path} is a model of calculi, not of tissue. Give it with --calculi.")
+        raise ModelError(f"{_name(given)} is a model of calculi, not of tissue. Give it with --calculi.")
     return StoredModel(model, provenance, digest)
 
 
-def load_calculus_model(name_or_path: str | Path | None = None) -> StoredModel[CalculusModel]:
-    model, provenance, digest = load_model(name_or_path or CalculusModel.kind)
+def load_calculus_model(given: ModelLike | None = None) -> StoredModel[CalculusModel]:
+    model, provenance, digest = load_model(given or CalculusModel.kind)
     if not isinstance(model, CalculusModel):
-        raise ModelError(f"{name_or_path} is a model of tissue, not of calculi. Give it with --model.")
+        raise ModelError(f"{_name(given)} is a model of tissue, not of calculi. Give it with --model.")
     return StoredModel(model, provenance, digest)
+
+
+def _name(given: ModelLike | None) -> object:
+    return given if isinstance(given, str | Path) else "That object"
 
 
 @lru_cache(maxsize=4)
@@ -137,16 +166,9 @@ def _load(path: Path, _modified: int, size: int) -> StoredModel[AnyModel]:
             }
         model = KINDS[header.kind].from_parts(header.settings, arrays)
         return StoredModel(model, header.provenance, hashlib.sha256(path.read_bytes()).hexdigest()[:16])
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        EOFError,
-        KeyError,
-        ValueError,
-        RuntimeError,
-        MemoryError,
-    ) as error:
+    except MemoryError as error:
+        raise ModelError(f"{path} needs more memory than is free. Close other programs, or check the file.") from error
+    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, KeyError, ValueError, RuntimeError) as error:
         cause = str(error).splitlines()[0] if str(error) else type(error).__name__
         raise ModelError(
             f"{path} is damaged, or is not a wsi-engine model ({cause}). Copy it again, or train a new one."

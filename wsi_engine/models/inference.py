@@ -6,28 +6,30 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_engine.imaging.boxes import Box, paste, read_mirrored
+from wsi_engine.imaging.frames import CellBox, LatticeBox, RegionBox
 from wsi_engine.imaging.jit import kernel
 from wsi_engine.imaging.stains import Stain
-from wsi_engine.models.base import Describer, Description, Descriptors, Model
+from wsi_engine.models.base import FeatureExtractor, FeatureMaps, Features, Model
+from wsi_engine.settings import TumorRule
 
-CANCER_THRESHOLD = 0.5
+CANCER_THRESHOLD = TumorRule().cancer_threshold
 LARGEST_LATTICE_SIDE = 320  # points scored at once; it bounds the memory of interpolated descriptors
 
 
-def describe_box(
-    model: Describer, read: Callable[[Box], np.ndarray], image: Box, box: Box, stain: Stain
-) -> Description:
-    """Describe a box with its real neighbors as context, mirrored only at the image's edge."""
-    return model.describe(read_mirrored(read, image, box.grow(model.layout.context)), stain)
+def box_features(
+    model: FeatureExtractor, read: Callable[[Box], np.ndarray], image: RegionBox, box: RegionBox, stain: Stain
+) -> Features:
+    """Extract a box's features with its real neighbors as context, mirrored only at the image's edge."""
+    return model.extract_features(read_mirrored(read, image, box.grow(model.layout.context)), stain)
 
 
-class DescribedImage:
+class ImageFeatures:
     """The descriptors of an image that fits in memory."""
 
-    def __init__(self, model: Describer, rgba: np.ndarray, stain: Stain) -> None:
+    def __init__(self, model: FeatureExtractor, rgba: np.ndarray, stain: Stain) -> None:
         layout = model.layout
         self.image = Box.of_shape(rgba.shape)
-        extent = layout.described_extent(self.image)
+        extent = layout.feature_extent(self.image)
         self._foreground = np.empty(self.image.shape, bool)
         self._grids = {
             name: np.empty((*extent.cells(grid.cell).shape, grid.values), grid.dtype)
@@ -35,49 +37,49 @@ class DescribedImage:
         }
         for block in extent.blocks(layout.block_size):
             box = block.clip(extent)
-            description = describe_box(model, lambda part: rgba[part.slices], self.image, box, stain)
+            description = box_features(model, lambda part: rgba[part.slices], self.image, box, stain)
             paste(self._foreground, self.image, description.foreground, box)
             for name, values in description.grids.items():
                 self._grids[name][box.cells(layout.grids[name].cell).slices] = values
 
-    def foreground(self, box: Box) -> np.ndarray:
+    def foreground(self, box: RegionBox) -> np.ndarray:
         return self._foreground[box.slices]
 
-    def grid(self, name: str, cells: Box) -> np.ndarray:
+    def grid(self, name: str, cells: CellBox) -> np.ndarray:
         return self._grids[name][cells.slices]
 
 
 class Prediction(NamedTuple):
     labels: np.ndarray
     probabilities: np.ndarray  # bytes, shape (rows, columns, 3)
-    points: Box  # the lattice points that `probabilities` covers
+    points: LatticeBox  # the lattice points that `probabilities` covers
 
 
-def predict(model: Model, descriptors: Descriptors, box: Box) -> Prediction:
+def predict(model: Model, descriptors: FeatureMaps, box: RegionBox) -> Prediction:
     """Label a box of an image."""
     step = model.layout.lattice_step
     points = points_around(box, descriptors.image, step)
-    probabilities = score_points(model, descriptors, points)
+    probabilities = lattice_probabilities(model, descriptors, points)
     return Prediction(paint(probabilities, step, box, descriptors.foreground(box)), probabilities, points)
 
 
-def points_around(box: Box, image: Box, step: int) -> Box:
+def points_around(box: RegionBox, image: RegionBox, step: int) -> LatticeBox:
     """The lattice points that the pixels of a box are interpolated from."""
     cells = box.cells(step)
     return cells._replace(right=cells.right + 1, bottom=cells.bottom + 1).clip(image.cells(step))
 
 
-def score_points(model: Model, descriptors: Descriptors, points: Box) -> np.ndarray:
+def lattice_probabilities(model: Model, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
     """Probabilities as bytes, which is how they are stored."""
     probabilities = np.empty((*points.shape, 3), np.uint8)
     for block in Box.of_shape(points.shape).blocks(LARGEST_LATTICE_SIDE):
         part = block.shift(points.left, points.top).clip(points)
-        probabilities[part.relative_to(points).slices] = np.rint(model.score(descriptors, part) * 255)
+        probabilities[part.relative_to(points).slices] = np.rint(model.predict_probabilities(descriptors, part) * 255)
     return probabilities
 
 
 def paint(
-    probabilities: np.ndarray, step: int, box: Box, foreground: np.ndarray, threshold: float = CANCER_THRESHOLD
+    probabilities: np.ndarray, step: int, box: RegionBox, foreground: np.ndarray, threshold: float = CANCER_THRESHOLD
 ) -> np.ndarray:
     """The labels of a box, from the probabilities at the `points_around` it."""
     rows, columns = np.subtract(box.cells(step).shape, probabilities.shape[:2]) + 1

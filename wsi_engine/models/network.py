@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
 
 from wsi_engine.imaging import background, pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.exposure import bright_pixels, standardize
+from wsi_engine.imaging.frames import LatticeBox
 from wsi_engine.imaging.interpolation import Taps, gaussian_taps, interpolate, linear_taps, sum_taps
 from wsi_engine.imaging.stains import Stain, bright_mask
-from wsi_engine.models.base import Description, Descriptors, Grid, Layout, join_stages, sigmoid
+from wsi_engine.models.base import FeatureMaps, Features, Grid, Layout, join_stages, sigmoid
 from wsi_engine.models.network_parts import (
     CELL,
     MPP,
@@ -24,23 +24,13 @@ from wsi_engine.models.network_parts import (
     apply_head,
     network_input,
 )
+from wsi_engine.models.runtime import self_contained
+from wsi_engine.settings import NetworkSettings
 
 GRID, TISSUE_GRID = "descriptors", "tissue_pixels"
 BLOCK = 4800  # pixels; about so many are described at once
 LATTICE_STEP = 16
 FOCUS_UM, FOCUS_CELLS = 150.0, 4  # the SD of a gland's wider context, which is summed in squares of so many cells
-
-
-class NetworkSettings(BaseModel):
-    """How the head's logits become probabilities. Training may change them without touching the networks."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    smoothing_um: float = Field(default=40.0, ge=0, le=100, description="SD over which epithelium shares its verdict")
-    focus_weight: float = Field(default=0.0, ge=0, le=1, description="say of the epithelium further away")
-    cancer_slope: float = Field(default=1.0, gt=0, le=10, description="calibrates the log-odds of cancer")
-    cancer_bias: float = Field(default=0.0, ge=-10, le=10, description="is added to them, and sets the operating point")
-    seed: int = Field(default=0, ge=0, description="seed of all sampling")
 
 
 class NetworkHeader(NetworkSettings):
@@ -61,10 +51,12 @@ class NetworkModel:
 
     def __init__(self, settings: NetworkHeader, arrays: Mapping[str, np.ndarray]) -> None:
         self.settings, self.arrays, self.head = settings, dict(arrays), arrays["head"]
-        self.glands, self.judge = GlandPart(settings.glands, arrays["onnx"].tobytes()), None
+        self.glands, self.judge = GlandPart(settings.glands, self_contained(arrays["onnx"])), None
         length, alignment = settings.glands.descriptors, STRIDE
         if settings.judge:
-            self.judge = JudgePart(settings.judge, arrays["judge.onnx"].tobytes(), arrays["gate"], arrays["stroma"])
+            self.judge = JudgePart(
+                settings.judge, self_contained(arrays["judge.onnx"]), arrays["gate"], arrays["stroma"]
+            )
             _require_fit(self.judge.gate, (2, length + 1), np.float32)
             _require_fit(self.judge.stroma, (settings.judge.descriptors,), np.uint8)
             length, alignment = length + settings.judge.descriptors, settings.judge.window
@@ -99,7 +91,7 @@ class NetworkModel:
         arrays = {"onnx": self.arrays["onnx"], "head": self.judge.gate if self.judge else self.head}
         return NetworkModel(self.settings.model_copy(update={"judge": None}), arrays)
 
-    def describe(self, rgba: np.ndarray, stain: Stain) -> Description:
+    def extract_features(self, rgba: np.ndarray, stain: Stain) -> Features:
         box = Box.of_shape(rgba.shape).grow(-self.layout.context)
         near = box.grow(background.REACH)
         if self.settings.exposure == "standard":
@@ -112,13 +104,13 @@ class NetworkModel:
         tissue = rows.reshape(len(rows), -1, CELL).sum(axis=2, dtype=np.uint8, keepdims=True)
         packed = network_input(np.ascontiguousarray(pixels.as_words(rgba)))
         del rgba, bright
-        descriptors = self.glands.describe(packed)
+        descriptors = self.glands.extract_features(packed)
         if self.judge:
-            judged = self.judge.describe(packed[box.cells(PACKED).slices], descriptors, tissue[..., 0] > 0)
+            judged = self.judge.extract_features(packed[box.cells(PACKED).slices], descriptors, tissue[..., 0] > 0)
             descriptors = np.concatenate([descriptors, judged], axis=2)
-        return Description(foreground, {GRID: descriptors, TISSUE_GRID: tissue})
+        return Features(foreground, {GRID: descriptors, TISSUE_GRID: tissue})
 
-    def score(self, descriptors: Descriptors, points: Box) -> np.ndarray:
+    def predict_probabilities(self, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
         """Cancer is a property of whole glands and foci, so its log-odds are averaged over the epithelium nearby."""
         settings, cells = self.settings, descriptors.image.cells(CELL)
         ys, xs = ((np.arange(*ends) * LATTICE_STEP + 0.5) / CELL - 0.5 for ends in (points[1::2], points[::2]))

@@ -43,7 +43,7 @@ class GlandPart(NamedTuple):
     shape: GlandShape
     onnx: bytes
 
-    def describe(self, packed: np.ndarray) -> np.ndarray:
+    def extract_features(self, packed: np.ndarray) -> np.ndarray:
         """The descriptors of an image from `network_input`, without its context."""
         cells = Box.of_shape(packed.shape).cells(CELL // PACKED)
         descriptors = run_network(self.onnx, packed, (*cells.shape, self.shape.descriptors))
@@ -58,7 +58,7 @@ class JudgePart(NamedTuple):
     gate: np.ndarray  # the gland network's own head, which tells where epithelium is
     stroma: np.ndarray  # the descriptors of a window that is not judged
 
-    def describe(self, packed: np.ndarray, gland_descriptors: np.ndarray, has_tissue: np.ndarray) -> np.ndarray:
+    def extract_features(self, packed: np.ndarray, gland_descriptors: np.ndarray, has_tissue: np.ndarray) -> np.ndarray:
         """The descriptors of a whole number of windows. The last two arguments have a row and column for each cell."""
         epithelium = sigmoid(apply_head(gland_descriptors, self.gate)[..., 0])
         is_wanted = has_tissue & (epithelium >= self.shape.least_epithelium)

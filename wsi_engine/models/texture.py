@@ -5,14 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.frames import LatticeBox
 from wsi_engine.imaging.interpolation import interpolate, linear_taps
-from wsi_engine.models.base import Descriptors, join_stages, sigmoid
+from wsi_engine.models.base import FeatureMaps, join_stages, sigmoid
 from wsi_engine.models.forest import Forest
 from wsi_engine.models.svm import SLOPE, Svm
-from wsi_engine.models.texture_descriptors import TextureDescriber, TextureSettings
+from wsi_engine.models.texture_descriptors import TextureExtractor
+from wsi_engine.settings import TextureSettings
 
 
-class TextureModel(TextureDescriber):
+class TextureModel(TextureExtractor):
     kind = "texture"
 
     def __init__(self, settings: TextureSettings, svm: Svm, forest: Forest) -> None:
@@ -32,15 +34,15 @@ class TextureModel(TextureDescriber):
         parts = {"svm": self.svm._asdict(), "forest": self.forest._asdict()}
         return {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
 
-    def score(self, descriptors: Descriptors, points: Box) -> np.ndarray:
+    def predict_probabilities(self, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
         return join_stages(self.epithelium(descriptors, points), self.cancer(descriptors, points))
 
-    def epithelium(self, descriptors: Descriptors, points: Box) -> np.ndarray:
+    def epithelium(self, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
         histograms = self.stroma_stage.at(descriptors, points, self.settings.lattice_step)
         decisions = self.svm.decide(histograms.reshape(-1, histograms.shape[2]))
         return sigmoid(SLOPE * decisions).reshape(points.shape)
 
-    def cancer(self, descriptors: Descriptors, points: Box) -> np.ndarray:
+    def cancer(self, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
         """The forest works at half resolution, so it votes on every other point of the lattice."""
         step = 2 * self.settings.lattice_step
         voting = descriptors.image.cells(step)

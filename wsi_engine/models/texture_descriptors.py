@@ -1,25 +1,26 @@
 """The descriptors of Gertych et al. 2015, sections 3.1 and 4: histograms of stains and local patterns."""
 
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
 
 from wsi_engine.imaging import background
 from wsi_engine.imaging.boxes import Box, ceil_div, read_mirrored
+from wsi_engine.imaging.frames import LatticeBox
 from wsi_engine.imaging.histograms import INTENSITY_BINS, count_cells, count_intensities, sum_windows
 from wsi_engine.imaging.interpolation import cubic_taps, interpolate
 from wsi_engine.imaging.patterns import HALVING_REACH, VARIANCE_BINS, halve, pattern_codes
 from wsi_engine.imaging.stains import REFERENCE_STAIN, Stain, separate_stains
-from wsi_engine.models.base import Description, Descriptors, Grid, Layout
+from wsi_engine.models.base import FeatureMaps, Features, Grid, Layout
+from wsi_engine.settings import TextureSettings
 
 VARIANCE_EDGES = (8.0 * np.arange(1, VARIANCE_BINS)) ** 2  # equally spaced in standard deviation
 BLOCK_SIZE = 4864  # out of step with 512-pixel JPEG tiles, so that a halo seldom costs a whole ring of them
 HEMATOXYLIN, EOSIN = 0, 1
 
 
-class Recipe(NamedTuple):
+class Descriptor(NamedTuple):
     """The stains whose intensities and patterns a descriptor holds, and the patterns' P and R."""
 
     intensities: tuple[int, ...]
@@ -38,38 +39,17 @@ class Recipe(NamedTuple):
 
 _ONE, _BOTH = (HEMATOXYLIN,), (HEMATOXYLIN, EOSIN)
 DESCRIPTORS = {  # the paper's Table 2
-    1: Recipe(_BOTH),
-    2: Recipe(_ONE),
-    3: Recipe(_ONE, _ONE, 8, 1),
-    4: Recipe(_BOTH, _BOTH, 8, 1),
-    5: Recipe((), _ONE, 8, 1),
-    6: Recipe((), _BOTH, 8, 1),
-    7: Recipe(_ONE, _ONE, 24, 3),
-    8: Recipe(_BOTH, _BOTH, 24, 3),
-    9: Recipe((), _ONE, 24, 3),
-    10: Recipe((), _BOTH, 24, 3),
+    1: Descriptor(_BOTH),
+    2: Descriptor(_ONE),
+    3: Descriptor(_ONE, _ONE, 8, 1),
+    4: Descriptor(_BOTH, _BOTH, 8, 1),
+    5: Descriptor((), _ONE, 8, 1),
+    6: Descriptor((), _BOTH, 8, 1),
+    7: Descriptor(_ONE, _ONE, 24, 3),
+    8: Descriptor(_BOTH, _BOTH, 24, 3),
+    9: Descriptor((), _ONE, 24, 3),
+    10: Descriptor((), _BOTH, 24, 3),
 }
-
-
-class TextureSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    descriptor: int = Field(default=8, ge=1, le=10, description="benign against cancer: a row of the paper's Table 2")
-    window: Literal[64, 128, 256] = Field(default=256, description="benign against cancer: half-resolution pixels")
-    lattice_step: Literal[1, 2, 4, 8, 16] = Field(default=16, description="classify every so many pixels of each stage")
-    interpolate: bool = Field(default=True, description="interpolate windows from a stride of W/4, or count each")
-    stroma_windows: int = Field(default=600, ge=2, le=20_000, description="training windows of the SVM")
-    sigma: float = Field(default=15.0, gt=0, description="width of the SVM's kernel")
-    trees: int = Field(default=20, ge=1, le=1000, description="trees in the forest")
-    smallest_leaf: int = Field(default=10, ge=1, description="samples in a leaf of the forest, at least")
-    balance_classes: bool = Field(default=True, description="give benign and cancer equal weight in the forest")
-    sample_share: float = Field(
-        default=0.25, gt=0, le=1, description="share of the labelled points that train the forest"
-    )
-    stain_jitter: float = Field(
-        default=0.2, ge=0, le=1, description="error in the stain statistics that training allows for"
-    )
-    seed: int = Field(default=0, ge=0, description="seed of all sampling")
 
 
 class Stage(NamedTuple):
@@ -81,7 +61,7 @@ class Stage(NamedTuple):
     shrink: int  # full-resolution pixels to a pixel of this stage
     length: int
 
-    def at(self, descriptors: Descriptors, points: Box, step: int) -> np.ndarray:
+    def at(self, descriptors: FeatureMaps, points: LatticeBox, step: int) -> np.ndarray:
         """The descriptors, shape (rows, columns, length), at a box of points `step` pixels apart."""
         image, half = descriptors.image, self.window // self.stride // 2
         last_row, last_column = (ceil_div(side, self.stride) for side in image.shape)
@@ -97,18 +77,18 @@ class Stage(NamedTuple):
         return interpolate(windows, rows, columns, rows.start, columns.start)
 
 
-class TextureDescriber:
+class TextureExtractor:
     STROMA_WINDOW = 64
 
     def __init__(self, settings: TextureSettings) -> None:
         self.settings = settings
-        self.recipe = DESCRIPTORS[settings.descriptor]
+        self.descriptor = DESCRIPTORS[settings.descriptor]
         self.stroma_stage = self._stage("intensities", self.STROMA_WINDOW, 1, DESCRIPTORS[1])
-        self.gland_stage = self._stage("texture", settings.window, 2, self.recipe)
+        self.gland_stage = self._stage("texture", settings.window, 2, self.descriptor)
 
-    def _stage(self, name: str, window: int, shrink: int, recipe: Recipe) -> Stage:
+    def _stage(self, name: str, window: int, shrink: int, descriptor: Descriptor) -> Stage:
         stride = window // 4 if self.settings.interpolate else self.settings.lattice_step
-        return Stage(name, window * shrink, stride * shrink, shrink, recipe.length)
+        return Stage(name, window * shrink, stride * shrink, shrink, descriptor.length)
 
     @cached_property
     def layout(self) -> Layout:
@@ -124,7 +104,7 @@ class TextureDescriber:
             lattice_step=self.settings.lattice_step,
         )
 
-    def describe(self, rgba: np.ndarray, stain: Stain) -> Description:
+    def extract_features(self, rgba: np.ndarray, stain: Stain) -> Features:
         box = Box.of_shape(rgba.shape).grow(-self.layout.context)
         *stains, bright = separate_stains(rgba, stain, REFERENCE_STAIN)
         foreground = ~background.background_mask(bright)[box.slices]
@@ -133,19 +113,19 @@ class TextureDescriber:
             self.stroma_stage.name: np.concatenate(intensities, axis=2),
             self.gland_stage.name: self._count_texture(stains, box, foreground),
         }
-        return Description(foreground, grids)
+        return Features(foreground, grids)
 
     def _count_texture(self, stains: list[np.ndarray], box: Box, foreground: np.ndarray) -> np.ndarray:
-        recipe, cell = self.recipe, self.gland_stage.stride // 2
+        descriptor, cell = self.descriptor, self.gland_stage.stride // 2
         counted = (foreground[::2] & foreground[1::2]).view(np.uint16) == 0x0101  # all four pixels
-        margin = recipe.radius + 1
+        margin = descriptor.radius + 1
         halves = {
             index: halve(np.ascontiguousarray(stains[index][box.grow(2 * margin + HALVING_REACH).slices]))
-            for index in {*recipe.intensities, *recipe.patterns}
+            for index in {*descriptor.intensities, *descriptor.patterns}
         }
         inside = Box.of_shape(counted.shape).shift(margin, margin)
-        counts = [count_intensities(halves[index][inside.slices], counted, cell) for index in recipe.intensities]
-        for index in recipe.patterns:
-            codes = pattern_codes(halves[index], recipe.points, recipe.radius, VARIANCE_EDGES)
-            counts.append(count_cells(codes, counted, cell, recipe.pattern_bins))
+        counts = [count_intensities(halves[index][inside.slices], counted, cell) for index in descriptor.intensities]
+        for index in descriptor.patterns:
+            codes = pattern_codes(halves[index], descriptor.points, descriptor.radius, VARIANCE_EDGES)
+            counts.append(count_cells(codes, counted, cell, descriptor.pattern_bins))
         return np.concatenate(counts, axis=2)

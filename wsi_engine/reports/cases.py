@@ -1,6 +1,7 @@
 """The page of each case, and the index of the cohort."""
 
 import io
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
@@ -12,12 +13,15 @@ from PIL import Image
 from pydantic_core import to_json
 
 from wsi_engine.annotations.read import read_annotations
-from wsi_engine.common.files import replacing
+from wsi_engine.common.files import remove, replacing
 from wsi_engine.reports.pages import jpeg_url, write_page
 from wsi_engine.results import pictures
 from wsi_engine.results.records import Focus, SlideRecord
-from wsi_engine.stages.tumor import TumorRule
-from wsi_engine.study.folder import Results
+from wsi_engine.settings import TumorRule
+from wsi_engine.study.cases import REPORTS
+from wsi_engine.study.folder import ResultsFolder, Study
+from wsi_engine.study.rows import CaseRow
+from wsi_engine.study.tables import write_tables
 from wsi_engine.vectors.geojson import TUMOR
 
 
@@ -27,19 +31,37 @@ class Figures(NamedTuple):
     close_ups: list[tuple[str, Focus, str]]
 
 
-def write_reports(results: Results, changed: Collection[str] | None = None) -> None:
-    """Write the index, and the pages of all cases, or of those that hold these slide files."""
-    members = defaultdict(list)
-    for slide in results.slides:
-        members[slide.case].append(slide)
-    for case in results.cases:
-        slides, page = members[case.case], results.folder / case.report
-        if changed is None or not page.exists() or any(slide.source in changed for slide in slides):
-            figures = [_figures(results.folder, slide) for slide in slides if _has_map(results.folder, slide)]
-            write_page(page, "case.html", case=case, slides=slides, figures=figures, thresholds=_thresholds(slides))
-            with replacing(page.with_suffix(".json")) as draft:
-                draft.write_bytes(to_json({"format": 1, **case.model_dump(), "slide_records": slides}, indent=2))
-    write_page(results.folder / "index.html", "index.html", cases=results.cases, members=members)
+def write_outputs(folder: ResultsFolder, changed: Collection[str] | None = None) -> Study:
+    """Write the index, the tables, and the pages of all cases or of those that hold the `changed` slide files."""
+    with folder.lock():
+        study, members = folder.read(), defaultdict(list)
+        for slide in study.slides:
+            members[slide.case].append(slide.model_copy(update={"message": slide.public_message}))
+        _remove_former_pages(study)
+        for case in study.cases:
+            slides = members[case.case]
+            if changed is None or not (study.folder / case.report).exists() or any(s.source in changed for s in slides):
+                _write_case(study.folder, case, slides)
+        write_page(study.folder / "index.html", "index.html", cases=study.cases, members=members)
+        write_tables(study)
+    return study
+
+
+def _remove_former_pages(study: Study) -> None:
+    """Remove the pages of cases that the last table listed, and that are gone."""
+    table = study.folder / "cases.csv"
+    listed = re.findall(rf"{REPORTS}/case-[\w-]+\.html", table.read_text("latin-1")) if table.exists() else []
+    for page in set(listed) - {case.report for case in study.cases}:
+        for suffix in (".html", ".json"):
+            remove((study.folder / page).with_suffix(suffix))
+
+
+def _write_case(folder: Path, case: CaseRow, slides: list[SlideRecord]) -> None:
+    page, figures = folder / case.report, [_figures(folder, slide) for slide in slides if _has_map(folder, slide)]
+    write_page(page, "case.html", case=case, slides=slides, figures=figures, thresholds=_thresholds(slides))
+    records = [slide.model_dump(exclude={"source"}) for slide in slides]
+    with replacing(page.with_suffix(".json")) as partial_file:
+        partial_file.write_bytes(to_json({"format": 2, **vars(case), "slide_records": records}, indent=2))
 
 
 def _thresholds(slides: list[SlideRecord]) -> tuple[float, float] | None:
@@ -67,9 +89,8 @@ def _figures(folder: Path, slide: SlideRecord) -> Figures:
 
 def _with_review(tumor_map: bytes, outlines: Path, slide: SlideRecord) -> bytes:
     assert slide.measures and slide.slide_mpp
-    image, buffer = Image.open(io.BytesIO(tumor_map)), io.BytesIO()
+    image = Image.open(io.BytesIO(tumor_map))
     scale = np.multiply(slide.slide_mpp, pictures.MAP_SIDE / max(slide.measures.size_mm) / 1000)
     for name, geometry, _ in read_annotations(outlines) if outlines.exists() else ():
         pictures.draw_outlines(image, shapely.get_parts(geometry), scale, "black", 5 if name == TUMOR.name else 2)
-    image.save(buffer, "JPEG", **pictures.JPEG)
-    return buffer.getvalue()
+    return pictures.as_jpeg(image)

@@ -1,21 +1,21 @@
 """The files that `evaluate` writes."""
 
 from collections.abc import Mapping
+from functools import singledispatch
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import orjson
 
 from wsi_engine.common.files import replacing
+from wsi_engine.common.write_tables import write_csv
 from wsi_engine.reports.pages import data_url, overlay, write_page
-from wsi_engine.study.tables import write_csv
-from wsi_engine.training.calculi import CalculusEvaluation
-
-if TYPE_CHECKING:
-    from wsi_engine.training.evaluate import Evaluation
+from wsi_engine.training.calculi.evaluation import CalculusEvaluation
 
 
-def write_evaluation(folder: Path, evaluation: "Evaluation", model: str) -> None:
+@singledispatch
+def write_evaluation(evaluation: Any, folder: Path, model: str) -> None:
+    """Write the page and the tables of an Evaluation, or of a kind that is registered. `model` names its subject."""
     write_csv(folder / "evaluation.csv", list(evaluation.images[0]), evaluation.images)
     summary = {
         "model": model,
@@ -34,11 +34,12 @@ def write_evaluation(folder: Path, evaluation: "Evaluation", model: str) -> None
     write_page(folder / "evaluation.html", "evaluation.html", evaluation=evaluation, model=model, pictures=pictures)
 
 
-def write_calculus_evaluation(folder: Path, evaluation: CalculusEvaluation) -> None:
+@write_evaluation.register
+def _write_calculus_evaluation(evaluation: CalculusEvaluation, folder: Path, model: str) -> None:
     _write_json(folder, {**evaluation.overall, "repeats": evaluation.repeats})
     write_page(folder / "evaluation.html", "calculi.html", evaluation=evaluation)
 
 
 def _write_json(folder: Path, summary: Mapping[str, object]) -> None:
-    with replacing(folder / "evaluation.json") as draft:
-        draft.write_bytes(orjson.dumps({"format": 1, **summary}, option=orjson.OPT_INDENT_2))
+    with replacing(folder / "evaluation.json") as partial_file:
+        partial_file.write_bytes(orjson.dumps({"format": 1, **summary}, option=orjson.OPT_INDENT_2))

@@ -29,8 +29,8 @@ def render(template: str, **values: object) -> str:
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
-    with replacing(path) as draft:
-        draft.write_text(render(template, **values), "utf-8")
+    with replacing(path) as partial_file:
+        partial_file.write_text(render(template, **values), "utf-8")
 
 
 def overlay(rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A slide's tumor map, and the close-ups of its foci."""
 
+import io
 import math
 
 import numpy as np
@@ -12,11 +13,11 @@ from wsi_engine.imaging.quality import Quality
 from wsi_engine.results.store import SlideStore
 from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.slides.view import Frame
+from wsi_engine.vectors.outlines import Polygons
 
 MAP = "map"
 MAP_SIDE, CLOSE_UP_SIDE = 576, 448
 CLOSE_UP_SHRINKS = 1, 2, 4, 8  # the last shows 1.8 mm
-JPEG: dict = {"quality": 60, "optimize": True}
 BAR_LENGTHS_MM = 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20
 BAR_HEIGHT = 40
 FLAW_COLORS = {Quality.MARK: (70, 70, 70), Quality.BLUR: (204, 121, 167), Quality.FAT: (190, 190, 190)}
@@ -24,11 +25,20 @@ PALETTE = np.array([COLORS[label] for label in Label], np.uint8)
 FLAW_PALETTE = np.array([(0, 0, 0), *(FLAW_COLORS[kind] for kind in Quality if kind)], np.uint8)
 
 
-def draw_map(store: SlideStore, tumors: np.ndarray) -> Image.Image:
-    """The labels and flaws, with the tumor outlined. Its longer side has MAP_SIDE pixels."""
+def as_jpeg(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=60, optimize=True)
+    return buffer.getvalue()
+
+
+def draw_map(store: SlideStore, tumors: Polygons) -> Image.Image:
+    """Draw the labels and flaws, with the tumor outlined. Its longer side has MAP_SIDE pixels."""
     frame, extent = store.geometry.frame, store.geometry.extent
     shrink = 2 ** max(int(math.log2(max(extent.shape) / MAP_SIDE)), 0)
-    labels, flaws = (store.sample(name, extent.cells(shrink), shrink) for name in ("labels", "quality"))
+    labels, flaws = (
+        store.sample("labels", extent.cells(shrink), shrink),
+        store.sample("quality", extent.cells(shrink), shrink),
+    )
     rgb = PALETTE.take(labels, axis=0)
     rgb[flaws > 0] = FLAW_PALETTE[flaws[flaws > 0]]
     size_mm = np.multiply(extent[2:], frame.mpp) / 1000
@@ -40,7 +50,7 @@ def draw_map(store: SlideStore, tumors: np.ndarray) -> Image.Image:
 
 
 def draw_close_up(slide: SlideVersion, frame: Frame, focus: shapely.Polygon) -> Image.Image:
-    """The slide around a focus. Of a large one, a part."""
+    """Draw the slide around a focus. Of a large one, a part."""
     left, top, right, bottom = np.divide(focus.bounds, frame.downsample * 2)
     fitting = [shrink for shrink in CLOSE_UP_SHRINKS if 1.2 * max(right - left, bottom - top) < shrink * CLOSE_UP_SIDE]
     coarse = frame.coarser(min(fitting, default=CLOSE_UP_SHRINKS[-1]))
@@ -53,8 +63,8 @@ def draw_close_up(slide: SlideVersion, frame: Frame, focus: shapely.Polygon) -> 
     return _with_scale_bar(image, 1000 / coarse.mpp[0], CLOSE_UP_SIDE)
 
 
-def draw_outlines(image: Image.Image, polygons: np.ndarray, scale: np.ndarray, color: str, width: int) -> None:
-    """Rings of only a few pixels are left out."""
+def draw_outlines(image: Image.Image, polygons: Polygons, scale: np.ndarray, color: str, width: int) -> None:
+    """Draw polygons, whose coordinates are multiplied by `scale`. Rings of only a few pixels are left out."""
     pen, rings = ImageDraw.Draw(image), shapely.get_rings(polygons)
     for ring in rings[shapely.length(rings) * scale.max() > 12]:
         pen.line((shapely.get_coordinates(ring) * scale).ravel().tolist(), color, width)

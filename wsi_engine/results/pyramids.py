@@ -1,14 +1,12 @@
-"""OME-Zarr 0.4 pyramids that many tasks write at once."""
+"""Pyramids of images that many tasks write at once."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import zarr
 
 from wsi_engine.imaging.boxes import Box, ceil_div
-from wsi_engine.results.chunks import ChunkedImage, create_array
+from wsi_engine.results.checksums import CheckedFolder
+from wsi_engine.results.chunks import ChunkedImage
 
 LEVEL_FACTOR = 4
 BLOCK_LEVELS = 3  # a block's task writes at most these; there are always at least as many
@@ -16,7 +14,7 @@ SMALLEST_SIDE = 512
 
 
 def shrink(image: np.ndarray) -> np.ndarray:
-    """The next level, by nearest neighbor: it invents no label, and keeps areas unbiased."""
+    """Return the next level, by nearest neighbor: it invents no label, and keeps areas unbiased."""
     for axis in (0, 1):
         size = image.shape[axis]
         centers = np.arange(ceil_div(size, LEVEL_FACTOR)) * LEVEL_FACTOR + LEVEL_FACTOR // 2
@@ -24,65 +22,32 @@ def shrink(image: np.ndarray) -> np.ndarray:
     return image
 
 
+def first_sample(level: int) -> float:
+    """Return the pixel of level 0, along either axis, that `shrink` takes for a level's first pixel."""
+    return (LEVEL_FACTOR**level - 1) / (LEVEL_FACTOR - 1) * (LEVEL_FACTOR // 2)
+
+
 class Pyramid(NamedTuple):
     levels: list[ChunkedImage]
-    block_levels: int
+    block_levels: int  # how many of them a block's task writes
 
     @classmethod
-    def create(
-        cls,
-        path: Path,
-        extent: Box,
-        *,
-        name: str,
-        mpp: tuple[float, float],
-        block: int,
-        tile: int | None = None,
-        first_center: tuple[float, float] = (0, 0),
-        channels: Mapping[str, tuple[int, int, int]],
-        brightest: int,
-        attributes: Mapping[str, Any] | None = None,
+    def lay_out(
+        cls, files: CheckedFolder, extent: Box, *, block: int, tile: int | None = None, channels: int = 0
     ) -> "Pyramid":
-        """An empty pyramid whose chunks nest in squares of `block` pixels, so no two blocks share one."""
-        has_channels = len(channels) > 1
-        lead = [len(channels)] * has_channels
-        group = zarr.open_group(path, mode="a", zarr_format=2)
-        block_levels = _block_levels(block)
+        """Plan a pyramid whose chunks nest in squares of `block` pixels, so that no two blocks share one."""
+        block_levels = sum(block % LEVEL_FACTOR**level == 0 for level in range(BLOCK_LEVELS))
+        depth = (channels,) if channels else ()
         levels: list[ChunkedImage] = []
-        datasets = []
         while len(levels) < BLOCK_LEVELS or max(levels[-1].shape) > SMALLEST_SIDE:
             level, factor = len(levels), LEVEL_FACTOR ** len(levels)
-            chunk = (tile or block) if level == 0 else block // factor if level < block_levels else SMALLEST_SIDE
-            array = create_array(path / str(level), [*lead, *extent.cells(factor).shape], [*lead, chunk, chunk])
-            levels.append(ChunkedImage.of(path / str(level), array, channels_first=True))
-            drift = (factor - 1) / (LEVEL_FACTOR - 1) * (LEVEL_FACTOR // 2)  # of the pixels that `shrink` takes
-            scale = [1.0] * has_channels + [side * factor for side in mpp[::-1]]
-            shift = [0.0] * has_channels + [first_center[axis] + drift * mpp[axis] for axis in (1, 0)]
-            steps = [{"type": "scale", "scale": scale}, {"type": "translation", "translation": shift}]
-            datasets.append({"path": str(level), "coordinateTransformations": steps})
-        axes = [{"name": "c", "type": "channel"}] * has_channels
-        axes += [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"]
-        window = {"min": 0, "max": 255, "start": 0, "end": brightest}
-        rendering = [
-            {"label": label, "color": bytes(color).hex().upper(), "active": True, "window": window}
-            for label, color in channels.items()
-        ]
-        multiscale = {"version": "0.4", "name": name, "type": "nearest", "axes": axes, "datasets": datasets}
-        metadata: dict[str, Any] = {"multiscales": [multiscale], "omero": {"channels": rendering}}
-        group.update_attributes(metadata | dict(attributes or {}))
+            side = (tile or block) if level == 0 else block // factor if level < block_levels else SMALLEST_SIDE
+            shape, chunk = (*extent.cells(factor).shape, *depth), (side, side, *depth)
+            levels.append(ChunkedImage(files.below(str(level)), shape, chunk, channels_first=bool(channels)))
         return cls(levels, block_levels)
 
-    @classmethod
-    def open(cls, path: Path, block: int) -> "Pyramid":
-        group = zarr.open_group(str(path), mode="r", zarr_format=2)
-        multiscales: Any = group.attrs["multiscales"]
-        names = [dataset["path"] for dataset in multiscales[0]["datasets"]]
-        return cls(
-            [ChunkedImage.of(path / name, group[name], channels_first=True) for name in names], _block_levels(block)
-        )
-
     def sample(self, rows: np.ndarray, columns: np.ndarray, spacing: float) -> np.ndarray:
-        """The values at pixels of level 0 that lie `spacing` apart, from the coarsest level that is fine enough."""
+        """Read pixels of level 0 that lie `spacing` apart, from the coarsest level that is fine enough."""
         level = max(sum(LEVEL_FACTOR**level <= spacing for level in range(len(self.levels))) - 1, 0)
         ys, xs = (places.astype(int) // LEVEL_FACTOR**level for places in (rows, columns))
         values = self.levels[level].read(Box(int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1))
@@ -102,7 +67,3 @@ class Pyramid(NamedTuple):
             for array in self.levels[self.block_levels :]:
                 image = shrink(image)
                 array.write(array.extent, image)
-
-
-def _block_levels(block: int) -> int:
-    return sum(block % LEVEL_FACTOR**level == 0 for level in range(BLOCK_LEVELS))

@@ -1,10 +1,7 @@
-"""What is known of each slide and case. Tables and reports are made from these records."""
+"""What is known of each slide. Tables and reports are made from these records."""
 
-import bisect
-from collections import defaultdict
-from collections.abc import Sequence
+import os
 from pathlib import Path
-from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -12,8 +9,7 @@ import shapely
 from pydantic import BaseModel
 
 from wsi_engine.slides.find import SlideFile
-
-CAP_BINS = "1–5", "6–10", *(f"{low + 1}–{low + 10}" for low in range(10, 90, 10)), ">90"
+from wsi_engine.vectors.outlines import Polygons
 
 
 class Focus(BaseModel):
@@ -25,8 +21,8 @@ class Focus(BaseModel):
     certainty: float | None = None  # the mean probability of cancer in its cancer glands
 
     @classmethod
-    def of_polygons(cls, polygons: np.ndarray, mpp: tuple[float, float]) -> list["Focus"]:
-        """Largest first."""
+    def of_polygons(cls, polygons: Polygons, mpp: tuple[float, float]) -> list["Focus"]:
+        """Measure polygons in pixels of `mpp` µm, and return the largest first."""
         foci = []
         for polygon in polygons:
             corners = shapely.get_coordinates(polygon.convex_hull) * mpp / 1000
@@ -61,6 +57,11 @@ class Measures(BaseModel):
     excluded_mm2: float = 0  # under marks, or outlined away
     blurred_mm2: float = 0
     fat_mm2: float = 0
+
+    @property
+    def beyond_the_rule(self) -> tuple[float, ...]:
+        """The figures that no tumor rule changes."""
+        return self.tissue_mm2, self.stroma_mm2, self.benign_mm2 + self.cancer_mm2, self.calculi
 
     @property
     def shown_foci(self) -> dict[str, int]:
@@ -101,7 +102,13 @@ class SlideRecord(BaseModel):
 
     @property
     def tumor_percent(self) -> float | None:
-        return _percent(self.measures.tumor_mm2, self.measures.tissue_mm2) if self.measures else None
+        return percent(self.measures.tumor_mm2, self.measures.tissue_mm2) if self.measures else None
+
+    @property
+    def public_message(self) -> str:
+        """The message without the folders above the slide, since tables and pages get mailed."""
+        folder = os.path.join(os.path.dirname(self.source), "")  # noqa: PTH118, PTH120 (it must end in a separator)
+        return self.message.replace(folder, "").replace(repr(folder)[1:-1], "")
 
     @property
     def counts(self) -> bool:
@@ -114,97 +121,12 @@ class SlideRecord(BaseModel):
         return f"{self.classified}{self.settings}{self.export_lumina:d}"
 
     def beside(self, suffix: str) -> str:
-        """The path of another of its files."""
+        """Return the path of another of its files."""
         return f"{self.geojson.removesuffix('.geojson')}.{suffix}"
 
     def flag(self, name: str, message: str) -> None:
         self.flags, self.message = [*self.flags, name], f"{self.message} {message}".strip()
 
 
-class CaseRecord(BaseModel):
-    case: str
-    status: Literal["complete", "incomplete"]
-    slides: int  # without excluded ones and copies
-    tissue_mm2: float
-    tumor_mm2: float
-    excluded_mm2: float
-    blurred_mm2: float
-    fat_mm2: float
-    calculi: int
-    message: str
-    report: str  # relative to the results folder
-    tumor_percent: float | None = None  # this and all below need a complete case
-    cap_bin: str | None = None
-    tumor_percent_low: float | None = None  # over the range of the cancer threshold
-    tumor_percent_high: float | None = None
-    tumor_percent_without_fat: float | None = None
-    cancer_percent: float | None = None
-    slides_involved: int | None = None
-    largest_focus_mm: float | None = None
-    largest_focus_mm2: float | None = None
-    tumor_volume_mm3: float | None = None
-    shrinkage: float = 1
-
-    def in_words(self) -> str:
-        if self.tumor_percent is None:
-            return f"no percentage. {self.message or 'No tissue was measured.'}"
-        return f"{self.tumor_percent:.1f}% tumor in {self.tissue_mm2:,.1f} mm² of tissue"
-
-    @classmethod
-    def sum_up(cls, all_slides: Sequence[SlideRecord], doubt: str, report: str, shrinkage: float) -> "CaseRecord":
-        """Summed tumor over summed tissue, and no figure unless all slides were measured, and alike."""
-        slides = [slide for slide in all_slides if slide.counts]
-        measured = [slide.measures for slide in slides if slide.measures]
-        problems = [doubt] if doubt else []
-        if len(measured) < len(slides):
-            problems.append(f"{len(slides) - len(measured)} of {len(slides)} slides failed.")
-        elif len({(slide.model, slide.settings) for slide in slides}) > 1:
-            problems.append("Its slides were measured with different models or settings. Run them all again.")
-        case = cls(
-            case=all_slides[0].case,
-            status="incomplete" if problems else "complete",
-            slides=len(slides),
-            tissue_mm2=sum(each.tissue_mm2 for each in measured),
-            tumor_mm2=sum(each.tumor_mm2 for each in measured),
-            excluded_mm2=sum(each.excluded_mm2 for each in measured),
-            blurred_mm2=sum(each.blurred_mm2 for each in measured),
-            fat_mm2=sum(each.fat_mm2 for each in measured),
-            shrinkage=shrinkage,
-            calculi=sum(each.calculi for each in measured),
-            message=" ".join(problems),
-            report=report,
-        )
-        if not problems and case.tissue_mm2:
-            foci = [focus for each in measured for focus in each.foci]
-            largest = max(foci, key=lambda focus: focus.greatest_dimension_mm, default=None)
-            case.tumor_percent = 100 * case.tumor_mm2 / case.tissue_mm2
-            case.cap_bin = cap_bin(case.tumor_percent)
-            low, high = 100 * np.sum([each.tumor_range_mm2 for each in measured], axis=0) / case.tissue_mm2
-            case.tumor_percent_low, case.tumor_percent_high = float(low), float(high)
-            if not any(slide.reviewed and slide.measures and slide.measures.fat_mm2 for slide in slides):
-                case.tumor_percent_without_fat = _percent(case.tumor_mm2, max(case.tissue_mm2 - case.fat_mm2, 0))
-            case.cancer_percent = _percent(sum(each.cancer_mm2 for each in measured), case.tissue_mm2)
-            case.slides_involved = sum(bool(each.foci) for each in measured)
-            case.largest_focus_mm = largest.greatest_dimension_mm if largest else 0.0
-            case.largest_focus_mm2 = largest.area_mm2 if largest else 0.0
-            case.tumor_volume_mm3 = _volume(slides, shrinkage)
-        return case
-
-
-def cap_bin(percent: float) -> str:
-    """The College of American Pathologists' bins name whole percents, so a figure of 1 or more is rounded first."""
-    return "<1" if percent < 1 else CAP_BINS[bisect.bisect_left([5, *range(10, 100, 10)], int(percent + 0.5))]
-
-
-def _volume(slides: Sequence[SlideRecord], shrinkage: float) -> float | None:
-    """Area × slice thickness × shrinkage. Levels of one block show the same slice, and are averaged."""
-    blocks = defaultdict(list)
-    for slide in slides:
-        if slide.measures is None or slide.thickness_mm is None:
-            return None
-        blocks[slide.block.casefold() or slide.source].append(slide.measures.tumor_mm2 * slide.thickness_mm)
-    return shrinkage * sum(map(fmean, blocks.values()))
-
-
-def _percent(part: float, whole: float) -> float | None:
+def percent(part: float, whole: float) -> float | None:
     return 100 * part / whole if whole else None

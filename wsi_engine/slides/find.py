@@ -24,10 +24,14 @@ class SlideFile(NamedTuple):
         return self.path.name
 
 
-def find_slides(inputs: Iterable[Path]) -> list[SlideFile]:
-    """Every slide once. Slides that share a folder are a case, named by the folder's path below its input."""
+def as_paths(inputs: str | Path | Iterable[str | Path]) -> list[Path]:
+    return [Path(inputs)] if isinstance(inputs, str | Path) else list(map(Path, inputs))
+
+
+def find_slides(inputs: str | Path | Iterable[str | Path]) -> list[SlideFile]:
+    """List every slide once. Slides that share a folder are a case, named by the folder's path below its input."""
     found: dict[object, SlideFile] = {}
-    for given in inputs:
+    for given in as_paths(inputs):
         root = Path(os.path.abspath(given))  # noqa: PTH100 (a link keeps its own name)
         if root.is_dir():
             paths = list(_files_below(root, SLIDE_SUFFIXES)) or _files_below(root, PICTURE_SUFFIXES)

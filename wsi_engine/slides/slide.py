@@ -1,6 +1,8 @@
 """An open slide: its scanned regions, their levels, and its pixel size."""
 
+import errno
 import math
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,20 +14,21 @@ import openslide
 import tifffile
 from PIL import Image
 
-from wsi_engine.common.errors import SlideError
+from wsi_engine.common.errors import SlideError, is_out_of_handles
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.frames import ScanBox
+from wsi_engine.settings import COARSEST_MPP, FINEST_MPP
 from wsi_engine.slides.leica import leica_regions
 from wsi_engine.slides.planes import ArrayPlane, OpenSlidePlane, Plane
 from wsi_engine.slides.tiff_tiles import JpegTilePlane, TiffTilePlane, holds_jpeg_tiles
 
-FINEST_MPP, COARSEST_MPP = 0.05, 2.5
 LARGEST_PICTURE_PIXELS = 8192**2  # of an image without tiles, which is held in memory
 COPY_AGAIN = "Copy it again from the scanner, or rescan the slide."
 
 
 class Region(NamedTuple):
-    box: Box  # in full-resolution pixels from the corner of the slide's bounds
+    box: ScanBox
     levels: list[Plane]  # largest first
 
 
@@ -48,6 +51,8 @@ class Slide:
         try:
             yield
         except (openslide.OpenSlideError, OSError, ValueError, RuntimeError, LookupError, ParseError) as error:
+            if is_out_of_handles(error):
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE)) from error
             raise SlideError(f"{self.path} cannot be read ({error}). {COPY_AGAIN}") from error
 
     def _open_scan(self) -> list[Region]:

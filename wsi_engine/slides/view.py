@@ -1,11 +1,13 @@
 """A slide at a chosen pixel size."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box, ceil_div, paste
+from wsi_engine.imaging.frames import LabelBox, RegionBox, ScanBox
 from wsi_engine.slides.planes import ArrayPlane, Plane, ResampledPlane
 from wsi_engine.slides.slide import Region, Slide
 
@@ -39,7 +41,12 @@ class Frame(NamedTuple):
     def pixel_mm2(self) -> float:
         return self.mpp[0] * self.mpp[1] / 1e6
 
-    def place(self, box: Box) -> Box:
+    @property
+    def mean_mpp(self) -> float:
+        """The side of a square pixel of the same area."""
+        return math.sqrt(math.prod(self.mpp))
+
+    def place(self, box: ScanBox) -> LabelBox:
         """Where a box of full-resolution pixels lies on this grid."""
         x, y = self.downsample
         size = Box(0, 0, max(round(box.width / x), 1), max(round(box.height / y), 1))
@@ -59,7 +66,7 @@ class View:
         self.extent = Box(0, 0, max(box.right for box in self.regions), max(box.bottom for box in self.regions))
         self._planes = [_plane(region, frame) for region in slide.regions]
 
-    def read_region(self, index: int, box: Box) -> np.ndarray:
+    def read_region(self, index: int, box: RegionBox) -> np.ndarray:
         """RGBA of a box inside one region, counted from that region's corner."""
         with self.slide.reading():
             return self._planes[index].read(box)

@@ -6,14 +6,16 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from wsi_engine.results.records import CaseRecord, SlideRecord
+from wsi_engine.results.records import SlideRecord
+from wsi_engine.study.figures import sum_up
 from wsi_engine.study.grouping import Grouping
 from wsi_engine.study.manifest import ManifestRow
+from wsi_engine.study.rows import CaseRow
 
 REPORTS = "reports"
 
 
-def assemble(records: Sequence[SlideRecord], grouping: Grouping) -> tuple[list[SlideRecord], list[CaseRecord]]:
+def assemble(records: Sequence[SlideRecord], grouping: Grouping) -> tuple[list[SlideRecord], list[CaseRow]]:
     current = {record.file: record for record in still_current(records)}
     places, missing = grouping.place(list(current))
     members = defaultdict(list)
@@ -29,7 +31,7 @@ def assemble(records: Sequence[SlideRecord], grouping: Grouping) -> tuple[list[S
     slides = [slide for case in sorted(members) for slide in members[case]]
     _flag_copies(slides)
     return slides, [
-        CaseRecord.sum_up(members[case], doubts.get(case, ""), report_path(case), grouping.shrinkage)
+        sum_up(members[case], doubt=doubts.get(case, ""), report=report_path(case), shrinkage=grouping.shrinkage)
         for case in sorted(members)
     ]
 

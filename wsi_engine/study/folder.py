@@ -2,44 +2,44 @@
 
 import hashlib
 import logging
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from filelock import BaseFileLock, FileLock
 from pydantic import BaseModel, ValidationError
 
 from wsi_engine.common import files
 from wsi_engine.common.errors import InputError
 from wsi_engine.common.files import replacing
-from wsi_engine.results.records import CaseRecord, Review, SlideRecord
+from wsi_engine.common.locks import locked
+from wsi_engine.results.records import Review, SlideRecord
+from wsi_engine.results.store import NEW_OBJECTS, NEW_STORE
 from wsi_engine.slides.find import MEASURED, RESULTS_MARK, SlideFile
-from wsi_engine.study.cases import REPORTS, assemble
+from wsi_engine.study.cases import assemble
 from wsi_engine.study.grouping import Grouping
-from wsi_engine.study.tables import write_tables
+from wsi_engine.study.requests import SlideRequest
+from wsi_engine.study.rows import CaseRow
 from wsi_engine.vectors.geojson import write_features
 
 RECORD_SUFFIX = ".record.json"
 GROUPING = "grouping.json"
-DRAFT_STORE, DRAFT_OBJECTS = "maps.zarr", "objects"
 PICTURES = "map.jpg", "largest.jpg", "least-certain.jpg"
 
 Stored = TypeVar("Stored", bound=BaseModel)
 log = logging.getLogger(__name__)
 
 
-class Results(NamedTuple):
-    """Everything in a results folder, earlier runs included."""
+class Study(NamedTuple):
+    """Everything in a results folder, with each slide placed in its case."""
 
     folder: Path
     slides: list[SlideRecord]
-    cases: list[CaseRecord]
-    failed: tuple[SlideRecord, ...] = ()  # in the run that returned this
+    cases: list[CaseRow]
 
 
 class ResultsFolder:
-    """A slide's files are made in a draft folder and then moved into place. Its record comes last."""
+    """A slide's files are made in a work folder and then moved into place. Its record comes last."""
 
     def __init__(self, place: str | Path, scratch: str | Path | None = None) -> None:
         self.path = files.locate(place)
@@ -69,11 +69,11 @@ class ResultsFolder:
         except OSError as error:
             raise InputError(f"{self.path} cannot be written ({error}). Choose another --out.") from error
 
-    def lock(self, slide: SlideFile | None = None) -> BaseFileLock:
-        """Keeps other runs from one slide's drafts, or from the published files. It ends with its process."""
-        return FileLock(self.drafts(slide).with_suffix(".lock") if slide else self.work / "published.lock")
+    def lock(self, slide: SlideFile | None = None, poll: Callable[[], None] = lambda: None) -> AbstractContextManager:
+        """Keep other runs from one slide's work, or from the published files."""
+        return locked(self.work_of(slide).with_suffix(".lock") if slide else self.work / "published.lock", poll)
 
-    def drafts(self, slide: SlideFile) -> Path:
+    def work_of(self, slide: SlideFile) -> Path:
         return self.work / _short_hash(_stem(slide))
 
     def _record_path(self, slide: SlideFile) -> Path:
@@ -86,37 +86,44 @@ class ResultsFolder:
             _write(path, record.model_copy(update={"geojson_fingerprints": _fingerprints(path)}))
         return record
 
-    def announce(self, records: Sequence[SlideRecord]) -> None:
-        """New slides count as failed until they are measured, so a stopped run leaves no case looking complete."""
+    def announce(self, requests: Sequence[SlideRequest]) -> list[SlideRequest]:
+        """Return the requests that are not yet met.
+
+        New slides count as failed until they are measured, so a stopped run leaves no case looking complete.
+        """
+        unmet = [request for request in requests if not request.is_met_by(self.finished(request.record.file))]
         with self.lock():
-            for record in records:
+            for record, _ in unmet:
                 if not (path := self._record_path(record.file)).exists():
                     _write(path, _unfinished(record))
+        return unmet
 
-    def publish(self, record: SlideRecord, draft: Path, close_draft: Callable[[], None]) -> SlideRecord:
-        """Replace a slide's files with the draft's. All that needs room is written first, while the draft is whole."""
+    def publish(self, record: SlideRecord, work: Path, close_work: Callable[[], None]) -> SlideRecord:
+        """Replace a slide's files with those in `work`. All that needs room is written first, while `work` is whole."""
         stem = _stem(record.file)
         record_path = self._record_path(record.file)
-        objects = {record.slide + path.name.removeprefix(DRAFT_OBJECTS): path for path in draft.glob("*.geojson")}
+        objects = {record.slide + path.name.removeprefix(NEW_OBJECTS): path for path in work.glob("*.geojson")}
         written = {name: _content_hash(path) for name, path in objects.items()}
         record = record.model_copy(
             update={"geojson": f"{stem}.geojson", "zarr": f"{stem}.zarr", "geojson_fingerprints": written}
         )
-        _write(draft / RECORD_SUFFIX, record)
+        _write(work / RECORD_SUFFIX, record)
+        for path in (*objects.values(), work / RECORD_SUFFIX):
+            files.flush(path)
         with self.lock():
             earlier = _fingerprints(record_path)
             _set_aside_edits(record_path.parent, earlier, written)
             _write(record_path, _unfinished(record).model_copy(update={"geojson_fingerprints": earlier}))
-            if not files.is_remote(self.path):  # an upload leaves the draft whole
-                close_draft()
-            files.remove_store(self.path / record.zarr, draft / "replaced")
-            files.move(draft / DRAFT_STORE, self.path / record.zarr)
+            if not files.is_remote(self.path):  # an upload leaves the work folder whole
+                close_work()
+            files.remove_store(self.path / record.zarr, work / "replaced")
+            files.move(work / NEW_STORE, self.path / record.zarr)
             for name, path in objects.items():
                 files.move(path, record_path.parent / name)
             for name in PICTURES:
                 target = self.path / record.beside(name)
-                files.move(draft / name, target) if (draft / name).exists() else files.remove(target)
-            files.move(draft / RECORD_SUFFIX, record_path)
+                files.move(work / name, target) if (work / name).exists() else files.remove(target)
+            files.move(work / RECORD_SUFFIX, record_path)
         return record
 
     def finished(self, slide: SlideFile) -> SlideRecord | None:
@@ -162,18 +169,8 @@ class ResultsFolder:
     def set_grouping(self, grouping: Grouping) -> None:
         _write(self.path / GROUPING, grouping)
 
-    def read(self) -> Results:
-        return Results(self.path, *assemble([self._reviewed(record) for record in self.records()], self.grouping()))
-
-    def write_tables(self) -> Results:
-        """Also remove the pages of cases that the last tables listed and these do not."""
-        results, table = self.read(), self.path / "cases.csv"
-        earlier = re.findall(rf"{REPORTS}/case-[\w-]+\.html", table.read_text("latin-1")) if table.exists() else []
-        for page in set(earlier) - {case.report for case in results.cases}:
-            for suffix in (".html", ".json"):
-                files.remove((self.path / page).with_suffix(suffix))
-        write_tables(self.path, results.slides, results.cases)
-        return results
+    def read(self) -> Study:
+        return Study(self.path, *assemble([self._reviewed(record) for record in self.records()], self.grouping()))
 
 
 def _stem(slide: SlideFile) -> str:
@@ -198,8 +195,8 @@ def _set_aside_edits(folder: Path, old: Mapping[str, str], new: Mapping[str, str
     for name in new:
         path = folder / name
         if path.exists() and (found := _content_hash(path)) not in (old.get(name), new[name]):
-            with replacing(kept := path.with_suffix(f".edited-{found}.geojson")) as draft:
-                draft.write_bytes(path.read_bytes())
+            with replacing(kept := path.with_suffix(f".edited-{found}.geojson")) as partial_file:
+                partial_file.write_bytes(path.read_bytes())
             log.warning("%s was edited, and is kept as %s.", path, kept.name)
 
 
@@ -217,8 +214,8 @@ def _unfinished(record: SlideRecord) -> SlideRecord:
 
 
 def _write(path: Path, value: BaseModel) -> None:
-    with replacing(path) as draft:
-        draft.write_text(value.model_dump_json(indent=2), "utf-8")
+    with replacing(path) as partial_file:
+        partial_file.write_text(value.model_dump_json(indent=2), "utf-8")
 
 
 def _read(kind: type[Stored], path: Path) -> Stored:

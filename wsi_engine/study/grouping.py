@@ -3,13 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from wsi_engine.common.errors import InputError
-from wsi_engine.common.validation import checked
+from wsi_engine.settings import StudySettings
 from wsi_engine.slides.find import SlideFile
 from wsi_engine.study.manifest import ManifestRow, match_rows, read_manifest
 
@@ -44,23 +43,22 @@ class Grouping(BaseModel):
     manifest: list[ManifestRow] = []
     pattern: str | None = None
     trust_folders: bool = False
-    shrinkage: float = Field(default=1, ge=1, le=3)  # fresh volume over processed volume
+    shrinkage: float = StudySettings().shrinkage  # fresh volume over processed volume
 
-    def with_options(
-        self, manifest: str | Path | None, pattern: str | None, trust_folders: bool, shrinkage: float | None
-    ) -> "Grouping":
-        """What is not given stays as it was."""
+    def updated(self, given: StudySettings) -> "Grouping":
+        """Return the grouping that some settings ask for. What they do not give stays as it was."""
+        manifest, pattern, trust_folders = given.manifest, given.case_pattern, given.folders_are_cases
         if sum(map(bool, (manifest, pattern, trust_folders))) > 1:
             raise InputError("Give only one of --manifest, --case-pattern and --folders-are-cases.")
         try:
             re.compile(pattern or "")
         except re.error as error:
             raise InputError(f"--case-pattern {pattern} is no regular expression ({error}). Correct it.") from error
-        values = self.model_dump() | {"shrinkage": self.shrinkage if shrinkage is None else shrinkage}
+        values = given.model_dump(include={"shrinkage"}, exclude_unset=True)
         if manifest or pattern or trust_folders:
-            rows = read_manifest(Path(manifest)) if manifest else []
+            rows = read_manifest(manifest) if manifest else []
             values |= {"manifest": rows, "pattern": pattern, "trust_folders": trust_folders}
-        return checked(Grouping, values)
+        return self.model_copy(update=values)
 
     def place(self, slides: Sequence[SlideFile]) -> tuple[dict[SlideFile, Place], list[ManifestRow]]:
         """Each slide's place, and the manifest's rows that name none of the slides."""

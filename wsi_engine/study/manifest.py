@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from wsi_engine.common.errors import InputError
-from wsi_engine.common.tables import read_table, tidy
+from wsi_engine.common.read_tables import read_table, tidy
 from wsi_engine.common.validation import checked
 
 REQUIRED = {

@@ -40,7 +40,7 @@ def write_scn(
     """Write a macro image and a pyramid for each scan. With `quality` None the tiles are lossless."""
     glass = Box(0, 0, max(scan.box.right for scan in scans), max(scan.box.bottom for scan in scans))
     glass = glass._replace(right=glass.right + GLASS_MARGIN, bottom=glass.bottom + GLASS_MARGIN)
-    with replacing(path) as draft, tifffile.TiffWriter(draft, bigtiff=True) as tiff:
+    with replacing(path) as partial_file, tifffile.TiffWriter(partial_file, bigtiff=True) as tiff:
         macro = np.full((64, 64, 3), GLASS, np.uint8)
         description = _header(glass, scans, mpp, levels)
         tiff.write(macro, tile=(64, 64), photometric="rgb", description=description, metadata=None)

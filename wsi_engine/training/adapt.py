@@ -1,6 +1,7 @@
 """Adapting a `network` model to a lab: a new linear head on the network's descriptors. It needs no torch."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.common.errors import InputError
 from wsi_engine.models.file import Provenance
-from wsi_engine.models.inference import DescribedImage
-from wsi_engine.models.network import GRID, NetworkModel, NetworkSettings
+from wsi_engine.models.inference import ImageFeatures
+from wsi_engine.models.network import GRID, NetworkModel
 from wsi_engine.models.network_parts import CELL, apply_head
+from wsi_engine.settings import NetworkSettings
 from wsi_engine.training.fields import Example
+from wsi_engine.training.tissue import TissueTrainer
 
 MOST_SAMPLES = 200_000
 TRUST_IN_BASE = 30.0  # how much less the old head's logit is penalized than a descriptor
@@ -23,22 +26,23 @@ class HeadSamples(NamedTuple):
     truths: np.ndarray
 
 
-class HeadTrainer(NamedTuple):
+@dataclass
+class HeadTrainer(TissueTrainer):
     base: NetworkModel
     settings: NetworkSettings
-    inherited: Provenance
+    inherited: Provenance = field()
 
     @property
     def mpp(self) -> float:
         return self.base.layout.mpp
 
     def sample(self, example: Example, fields: int) -> HeadSamples:
-        described = DescribedImage(self.base, example.rgba, example.stain)
+        features = ImageFeatures(self.base, example.rgba, example.stain)
         centers = np.s_[CELL // 2 :: CELL, CELL // 2 :: CELL]
-        truths = example.truth[centers] * described.foreground(described.image)[centers]
+        truths = example.truth[centers] * features.foreground(features.image)[centers]
         random = np.random.default_rng([self.settings.seed, example.seed])
         cells = tuple(random.permutation(np.argwhere(truths))[: MOST_SAMPLES // fields + 1].T)
-        return HeadSamples(described.grid(GRID, described.image.cells(CELL))[cells], truths[cells])
+        return HeadSamples(features.grid(GRID, features.image.cells(CELL))[cells], truths[cells])
 
     def fit(self, samples: Sequence[HeadSamples]) -> tuple[NetworkModel, dict[str, float]]:
         """A stage whose two classes are not both annotated keeps the head that it had."""

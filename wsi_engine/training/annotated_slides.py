@@ -12,11 +12,11 @@ from wsi_engine.annotations.classes import REGION, TRUTH_BITS, UNLABELLED, Class
 from wsi_engine.annotations.read import Annotation, read_annotations
 from wsi_engine.annotations.truth import EXACT_TRUTHS, Truth
 from wsi_engine.common.errors import InputError
-from wsi_engine.engine.survey import Survey, tissue_bounds
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.labels import Label
 from wsi_engine.results.store import OUTLINE_SHRINK
+from wsi_engine.stages.survey import Survey, tissue_bounds
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.fields import SLIDE_CONTEXT, SlideField
 from wsi_engine.vectors.geojson import TUMOR

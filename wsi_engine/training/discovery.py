@@ -13,10 +13,13 @@ from wsi_engine.annotations.classes import UNLABELLED, ClassMap
 from wsi_engine.annotations.find import annotation_files
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.common.errors import InputError
-from wsi_engine.common.tables import read_table, tidy
-from wsi_engine.engine.survey import Survey, survey_slide
+from wsi_engine.common.read_tables import read_table, tidy
+from wsi_engine.common.validation import checked
+from wsi_engine.engine.slide import survey_slide
 from wsi_engine.imaging.stains import Stain, stain_of
+from wsi_engine.settings import LabelSettings
 from wsi_engine.slides.find import find_slides
+from wsi_engine.stages.survey import Survey
 from wsi_engine.training.annotated_slides import annotated_fields
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.fields import Field, ImageField
@@ -187,6 +190,7 @@ def annotated_slides(client: Client, dataset: Dataset, model_mpp: float) -> Iter
     if len(annotated) < len(slides):
         names = [slide.name for slide in slides if slide not in annotated]
         log.warning("%d slides have no annotations and are left out: %s", len(names), ", ".join(names[:10]))
+    checked(LabelSettings, {"mpp": dataset.mpp}, f"The pixel size of the slides in {dataset.path}")
     by_case = len({slide.case for slide in annotated}) > 1
     for slide, path in annotated.items():
         survey = survey_slide(client, slide.path, model_mpp, dataset.mpp)

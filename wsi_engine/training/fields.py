@@ -11,13 +11,13 @@ from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.annotations.classes import TRUTH_BITS, ClassMap
 from wsi_engine.common.errors import InputError
-from wsi_engine.engine.survey import Survey
-from wsi_engine.engine.tiles import read_tissue
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.stains import Stain
 from wsi_engine.slides.slide import LARGEST_PICTURE_PIXELS
 from wsi_engine.slides.view import resample_image, resize_labels
+from wsi_engine.stages.features import read_tissue
+from wsi_engine.stages.survey import Survey
 from wsi_engine.training.dataset import Dataset
 
 NO_POINTS = np.empty((0, 3), np.int64)
@@ -127,7 +127,7 @@ class SlideField(NamedTuple):
         region = slide.regions[self.region]
         box = self.tile.grow(SLIDE_CONTEXT).clip(region)
         with slide.version.view(slide.frame) as view:
-            rgba = read_tissue(view, self.survey, self.region, box.relative_to(region))
+            rgba = read_tissue(view, self.survey.tissue, self.region, box.relative_to(region))
         scored, truth = self.tile.relative_to(box), np.zeros(box.shape, np.uint8)
         for area, value in self.areas:
             _draw(truth[scored.slices], self.tile, area, value)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import checked
-from wsi_engine.models.network import NetworkSettings
+from wsi_engine.settings import NetworkSettings
 from wsi_engine.training.dataset import Dataset
 
 
@@ -51,6 +51,9 @@ class Recipe(BaseModel):
     teacher: TeacherRecipe | None = None
     model: NetworkSettings = NetworkSettings()
     data: list[Dataset] = []  # with paths below the folder that `train` is given
+
+    def datasets(self, root: Path) -> list[Dataset]:
+        return [each.model_copy(update={"path": root / each.path}) for each in self.data]
 
 
 def read_recipe(path: Path) -> Recipe:

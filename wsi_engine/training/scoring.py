@@ -9,11 +9,12 @@ from PIL import Image
 from wsi_engine.annotations.truth import EXACT_TRUTHS, Truth
 from wsi_engine.imaging.labels import Label
 from wsi_engine.models.base import Model
-from wsi_engine.models.inference import DescribedImage, predict
+from wsi_engine.models.inference import ImageFeatures, predict
 from wsi_engine.results.pyramids import shrink
 from wsi_engine.results.store import OUTLINE_SHRINK
+from wsi_engine.settings import TumorRule
 from wsi_engine.slides.view import resize_labels
-from wsi_engine.stages.tumor import TumorRule
+from wsi_engine.stages.tumor import outline_tumor
 from wsi_engine.training.fields import Example
 from wsi_engine.training.metrics import cross_count
 
@@ -41,10 +42,10 @@ def confusion(counts: np.ndarray) -> np.ndarray:
 
 
 def score_example(example: Example, model: Model, pictured: frozenset[str] = frozenset()) -> Score:
-    described = DescribedImage(model, example.rgba, example.stain)
-    labels, probabilities, points = predict(model, described, example.scored)
+    features = ImageFeatures(model, example.rgba, example.stain)
+    labels, probabilities, points = predict(model, features, example.scored)
     truth = example.truth[example.scored.slices]
-    on_tissue = described.foreground(described.image)[:: model.layout.lattice_step, :: model.layout.lattice_step]
+    on_tissue = features.foreground(features.image)[:: model.layout.lattice_step, :: model.layout.lattice_step]
     cancer = probabilities[on_tissue[points.slices], 2]
     pictures = _pictures(example, labels) if example.name in pictured else ()
     return Score(
@@ -62,7 +63,7 @@ def score_example(example: Example, model: Model, pictured: frozenset[str] = fro
 def _tumor_areas(truth: np.ndarray, labels: np.ndarray, mpp: float) -> np.ndarray:
     """The same region rule on both, inside the labelled area."""
     tissue = truth != Label.BACKGROUND
-    outlines = (TumorRule().outline(image * tissue, tissue, mpp) for image in (truth, labels))
+    outlines = (outline_tumor(TumorRule(), image * tissue, tissue, mpp) for image in (truth, labels))
     return np.array([tissue.sum(), *(shapely.area(polygons).sum() for polygons in outlines)])
 
 

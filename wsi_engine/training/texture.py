@@ -4,6 +4,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,14 +15,15 @@ from wsi_engine.common.errors import InputError
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.histograms import count_cells, sum_windows
 from wsi_engine.imaging.stains import Stain
-from wsi_engine.models.file import Provenance
 from wsi_engine.models.forest import Forest
-from wsi_engine.models.inference import DescribedImage
+from wsi_engine.models.inference import ImageFeatures
 from wsi_engine.models.svm import Svm
 from wsi_engine.models.texture import TextureModel
-from wsi_engine.models.texture_descriptors import TextureDescriber, TextureSettings
+from wsi_engine.models.texture_descriptors import TextureExtractor
+from wsi_engine.settings import TextureSettings
 from wsi_engine.training.fields import Example
 from wsi_engine.training.svm import svm_arrays
+from wsi_engine.training.tissue import TissueTrainer
 
 if TYPE_CHECKING:
     from sklearn.ensemble import RandomForestClassifier
@@ -53,17 +55,14 @@ def _join(parts: Iterable[Windows]) -> Windows:
     return Windows(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-class TextureTrainer(NamedTuple):
+@dataclass
+class TextureTrainer(TissueTrainer):
     settings: TextureSettings
     spare: Svm | None = None  # patches do not say where their epithelium is, so its SVM finds it
 
     @property
     def mpp(self) -> float:
-        return TextureDescriber(self.settings).layout.mpp
-
-    @property
-    def inherited(self) -> Provenance:
-        return Provenance()
+        return TextureExtractor(self.settings).layout.mpp
 
     def sample(self, example: Example, fields: int) -> TextureSamples:
         """A slide's stain statistics are only estimates, so the samples come from several versions of them."""
@@ -82,21 +81,21 @@ class TextureTrainer(NamedTuple):
         return TextureSamples(example.group, _join(pure), placed[0], _join(glands), np.concatenate(texture))
 
     def _sample(self, example: Example, versions: int, fields: int, random: np.random.Generator) -> TextureSamples:
-        describer = TextureDescriber(self.settings)
-        described = DescribedImage(describer, example.rgba, example.stain)
-        points = described.image.cells(SAMPLING_STEP)
-        histograms = describer.stroma_stage.at(described, points, SAMPLING_STEP)
+        extractor = TextureExtractor(self.settings)
+        features = ImageFeatures(extractor, example.rgba, example.stain)
+        points = features.image.cells(SAMPLING_STEP)
+        histograms = extractor.stroma_stage.at(features, points, SAMPLING_STEP)
         lattice = np.s_[::SAMPLING_STEP, ::SAMPLING_STEP]
-        foreground = described.foreground(described.image)
+        foreground = features.foreground(features.image)
         truths = example.truth[lattice] * foreground[lattice]
         most = MOST_SAMPLES // (fields * versions) + 1
 
         tissue_share = histograms.sum(axis=2) / 2
-        in_one_class = _lies_in_one_class(example.truth, foreground, describer.STROMA_WINDOW)
+        in_one_class = _lies_in_one_class(example.truth, foreground, extractor.STROMA_WINDOW)
         is_pure = in_one_class & (tissue_share >= LEAST_WINDOW_TISSUE)
         drawn = [random.permutation(np.argwhere(is_pure & (truths == truth))) for truth in EXACT_TRUTHS.values()]
         pure = tuple(np.concatenate([places[: min(self.settings.stroma_windows, most)] for places in drawn]).T)
-        placed = [describer.stroma_stage.at(described, Box(x, y, x + 1, y + 1), 1) for x, y, _ in example.points]
+        placed = [extractor.stroma_stage.at(features, Box(x, y, x + 1, y + 1), 1) for x, y, _ in example.points]
 
         drawn = [random.permutation(np.argwhere(truths == truth)) for truth in GLAND_TRUTHS]
         share = min(self.settings.sample_share / versions, most / max(sum(map(len, drawn)), 1))
@@ -106,7 +105,7 @@ class TextureTrainer(NamedTuple):
             Windows(histograms[pure], truths[pure]),
             Windows(np.reshape(placed, (-1, histograms.shape[2])), example.points[:, 2]),
             Windows(histograms[glands], truths[glands]),
-            describer.gland_stage.at(described, points, SAMPLING_STEP)[glands],
+            extractor.gland_stage.at(features, points, SAMPLING_STEP)[glands],
         )
 
     def fit(self, samples: Sequence[TextureSamples]) -> tuple[TextureModel, dict[str, float]]:
@@ -165,7 +164,7 @@ def fit_svm(windows: Windows, sigma: float) -> Svm:
 
     gamma = 1 / (2 * sigma**2)
     scaler = StandardScaler().fit(windows.histograms)
-    fitted = SVC(C=SVM_PENALTY, gamma=gamma, class_weight="balanced")
+    fitted = SVC(C=SVM_PENALTY, gamma=gamma, class_weight="balanced", random_state=0)
     fitted.fit(scaler.transform(windows.histograms), windows.truths != Truth.STROMA)
     return svm_arrays(fitted, scaler.mean_, scaler.scale_)
 

@@ -13,7 +13,9 @@ import shapely
 
 from wsi_engine.common.files import replacing
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.frames import ScanBox
 from wsi_engine.imaging.labels import COLORS, Label
+from wsi_engine.vectors.outlines import Polygons
 
 FORMAT_VERSION = 1
 REGION_SLACK = 16  # pixels that an outline may reach into a neighboring region without belonging to it
@@ -33,10 +35,11 @@ CANCER_GLAND = ObjectClass("Cancer gland", COLORS[Label.CANCER], True, Label.CAN
 BENIGN_GLAND = ObjectClass("Benign gland", COLORS[Label.BENIGN], True, Label.BENIGN)
 CALCULUS = ObjectClass("Calculus", COLORS[Label.CALCULUS], True, Label.CALCULUS)
 LUMEN = ObjectClass("Lumen", (86, 180, 233), True)
+CLASSES = {kind.name: kind for kind in (TISSUE, TUMOR, CANCER_GLAND, BENIGN_GLAND, CALCULUS, LUMEN)}
 
 
 def encode_features(
-    polygons: np.ndarray, kind: ObjectClass, pixel_um2: float, measurements: Mapping[str, list[float]] | None = None
+    polygons: Polygons, kind: ObjectClass, pixel_um2: float, measurements: Mapping[str, list[float]] | None = None
 ) -> bytes:
     """Features for valid polygons with whole coordinates, separated by commas."""
     if not len(polygons):
@@ -68,15 +71,15 @@ def _stable_id(kind: ObjectClass, shell: np.ndarray) -> uuid.UUID:
 
 
 def write_features(path: Path, encoded: Iterable[bytes]) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as partial_file, partial_file.open("wb") as file:
         file.write(b'{"type":"FeatureCollection","wsi_engine_format":%d,"features":[' % FORMAT_VERSION)
         for index, features in enumerate(filter(None, encoded)):
             file.writelines([b",\n" * bool(index), features])
         file.write(b"]}\n")
 
 
-def split_by_region(path: Path, encoded: Iterable[bytes], regions: Sequence[Box]) -> None:
-    """Beside a file, write one for each scanned region, counted from that region's corner.
+def split_by_region(path: Path, encoded: Iterable[bytes], regions: Sequence[ScanBox]) -> list[Path]:
+    """Beside a file, write one for each scanned region, counted from that region's corner, and return their paths.
 
     QuPath's Bio-Formats reader opens each region as an image of its own.
     """
@@ -88,5 +91,7 @@ def split_by_region(path: Path, encoded: Iterable[bytes], regions: Sequence[Box]
             if region.grow(-REGION_SLACK).overlaps(box) or region.overlaps(box.center()):
                 feature["geometry"]["coordinates"] = [ring - region[:2] for ring in rings]
                 part.append(orjson.dumps(feature, option=orjson.OPT_SERIALIZE_NUMPY))
-    for number, part in enumerate(parts, 1):
-        write_features(path.with_suffix(f".region-{number}.geojson"), part)
+    paths = [path.with_suffix(f".region-{number + 1}.geojson") for number in range(len(parts))]
+    for region_path, part in zip(paths, parts, strict=True):
+        write_features(region_path, part)
+    return paths

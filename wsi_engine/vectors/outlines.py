@@ -5,6 +5,7 @@ object therefore meet edge to edge, and their union is the outline that the whol
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import shapely
@@ -14,6 +15,7 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.jit import kernel
 from wsi_engine.vectors.simplify import needed_points
 
+Polygons: TypeAlias = np.ndarray  # of shapely polygons, with one axis
 NO_POLYGONS = np.empty(0, object)
 MANY_HOLES = 200
 
@@ -23,8 +25,8 @@ def traced_box(block: Box) -> Box:
     return block._replace(left=block.left - 1, top=block.top - 1)
 
 
-def trace(mask: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
-    """The simplified polygons of a mask that covers `box`: those that are whole, and pieces that touch its edge."""
+def trace(mask: np.ndarray, box: Box) -> tuple[Polygons, Polygons]:
+    """Outline a mask that covers `box`. Return the polygons that are whole, and the pieces that touch its edge."""
     found = runs.find_runs(mask)
     if not len(found):
         return NO_POLYGONS, NO_POLYGONS
@@ -79,7 +81,7 @@ def _follow_edges(padded: np.ndarray, found: np.ndarray, room: int) -> tuple[np.
     return points[:count], starts[: rings + 1], ring_runs[:rings]
 
 
-def stitch(pieces: Sequence[np.ndarray]) -> np.ndarray:
+def stitch(pieces: Sequence[Polygons]) -> Polygons:
     """Join the pieces of all blocks into whole polygons. Their holes touch no seam, so they sit out the union."""
     rings, owners = shapely.get_rings(np.concatenate([NO_POLYGONS, *pieces]), return_index=True)
     is_hole = np.diff(owners, prepend=-1) == 0
@@ -89,20 +91,20 @@ def stitch(pieces: Sequence[np.ndarray]) -> np.ndarray:
     return _polygons(np.append(outer_rings, rings[is_hole][holes]), np.append(outer_owners, holders))
 
 
-def _polygons(rings: np.ndarray, owners: np.ndarray) -> np.ndarray:
+def _polygons(rings: np.ndarray, owners: np.ndarray) -> Polygons:
     """Each owner's first ring is its shell."""
     order = np.argsort(owners, kind="stable")
     return np.asarray(shapely.polygons(rings[order], indices=owners[order])) if len(rings) else NO_POLYGONS
 
 
-def keep_holes(polygons: np.ndarray, smallest_area: float) -> np.ndarray:
+def keep_holes(polygons: Polygons, smallest_area: float) -> Polygons:
     """The polygons without their holes of less than this area."""
     rings, owners = shapely.get_rings(polygons, return_index=True)
     kept = (np.diff(owners, prepend=-1) > 0) | (shapely.area(shapely.polygons(rings)) >= smallest_area)
     return polygons if kept.all() else _polygons(rings[kept], owners[kept])
 
 
-def finish(polygons: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
+def finish(polygons: Polygons, scale: tuple[float, float]) -> Polygons:
     """Scale, round to whole pixels, and only then make valid: rounding can itself break a polygon."""
     rounded = shapely.transform(polygons, lambda points: np.rint(points * scale))
     broken = ~_are_valid(rounded)

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from xstatic.pkg import leaflet
 
-from wsi_engine.common.errors import InputError, SlideError
+from wsi_engine.common.errors import InputError, LostFileError, SlideError
 from wsi_engine.reports.pages import render
 from wsi_engine.study.folder import ResultsFolder
 from wsi_engine.viewer.tiles import LAYERS, SlideTiles
@@ -27,7 +27,7 @@ TILE_PATH = re.compile(rf"/tiles/(\d{{1,6}})/({'|'.join(LAYERS)})/(0|-\d|-1[0-2]
 
 
 def viewer_server(folder: str | Path, port: int = 0) -> ThreadingHTTPServer:
-    """A server on loopback that is ready for `serve_forever`. Port 0 takes a free one."""
+    """Make a server on loopback that is ready for `serve_forever`. Port 0 takes a free one."""
     results = ResultsFolder(folder).read()
     slides = [SlideTiles(results.folder, slide) for slide in results.slides if slide.measures and slide.counts]
     if not slides:
@@ -61,7 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send_picture(self.slides[int(tile[1])].tile(tile[2], -zoom, column, row))
             else:
                 self.send_error(HTTPStatus.NOT_FOUND)
-        except (IndexError, SlideError, FileNotFoundError):
+        except (IndexError, SlideError, LostFileError):
             self.send_error(HTTPStatus.NOT_FOUND)
         except ConnectionError:
             pass  # the browser has moved on

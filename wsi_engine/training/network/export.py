@@ -64,7 +64,7 @@ def _with_byte_ends(model: onnx.ModelProto) -> float:
     """Take and give the quantized bytes themselves, with channels last. Return the descriptors' step."""
     graph = model.graph
     first = next(node for node in graph.node if "floats" in node.input)
-    last = next(node for node in graph.node if node.output[0] == "described")
+    last = next(node for node in graph.node if node.output[0] == "features")
     step = numpy_helper.to_array(next(value for value in graph.initializer if value.name == last.input[1])).item()
     first.CopyFrom(helper.make_node("Transpose", ["pixels"], list(first.output), perm=[0, 3, 1, 2]))
     last.CopyFrom(helper.make_node("Transpose", last.input[:1], ["descriptors"], perm=[0, 2, 3, 1]))
@@ -115,8 +115,8 @@ def export_glands(network: GlandNetwork, crops: Tensor) -> tuple[bytes, np.ndarr
         packed[:1],
         quantize,
         input_names=["floats"],
-        output_names=["described"],
-        dynamic_axes={"floats": {2: "height", 3: "width"}, "described": {2: "rows", 3: "columns"}},
+        output_names=["features"],
+        dynamic_axes={"floats": {2: "height", 3: "width"}, "features": {2: "rows", 3: "columns"}},
     )
     step = _with_byte_ends(model)
     return model.SerializeToString(), _head(network, step)

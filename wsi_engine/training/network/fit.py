@@ -1,14 +1,14 @@
 """Full training: a teacher reads the weakly labelled pictures, and the two parts learn from it and from the labels."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
-from wsi_engine.models.file import Provenance
 from wsi_engine.models.network import NetworkHeader, NetworkModel
 from wsi_engine.models.network_parts import INPUT_SHRINK, MPP, GlandShape, JudgeShape
 from wsi_engine.training.fields import Example
@@ -17,44 +17,49 @@ from wsi_engine.training.network.atlas import Atlas
 from wsi_engine.training.network.crops import SIDE, Crops
 from wsi_engine.training.network.export import export_glands, export_judge
 from wsi_engine.training.network.judge import Judge
-from wsi_engine.training.network.learning import Learner, learn, read_atlas
+from wsi_engine.training.network.learning import Learner, learn
 from wsi_engine.training.network.pictures import Picture
 from wsi_engine.training.recipe import JudgeRecipe, Recipe, TeacherRecipe
+from wsi_engine.training.tissue import TissueTrainer
 
 EXPORT_CROPS = 64
 LEAST_EPITHELIUM = 0.3
 
 
-class NetworkTrainer(NamedTuple):
+@dataclass
+class NetworkTrainer(TissueTrainer):
     recipe: Recipe
 
     @property
     def mpp(self) -> float:
         return MPP
 
-    @property
-    def inherited(self) -> Provenance:
-        return Provenance()
-
     def sample(self, example: Example, fields: int) -> Picture:
         return Picture.of(example)
 
     def fit(self, samples: Sequence[Picture]) -> tuple[NetworkModel, dict[str, float]]:
         atlas = Atlas(samples, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-        glands, judge = train_networks(self.recipe, atlas)
+        with _seeded_torch(self.recipe.model.seed):
+            glands, judge = train_networks(self.recipe, atlas)
         crops = Crops(atlas, size=EXPORT_CROPS, mining=0, seed=self.recipe.model.seed).batch().rgb
         return assemble(self.recipe, glands, judge, crops.cpu()), {"steps": self.recipe.steps}
 
 
+@contextmanager
+def _seeded_torch(seed: int) -> Iterator[None]:
+    """Seed torch and spare it slow denormal numbers, for the block alone."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        torch.set_flush_denormal(True)
+        try:
+            yield
+        finally:
+            torch.set_flush_denormal(False)
+
+
 def train_networks(recipe: Recipe, atlas: Atlas) -> tuple[GlandNetwork, Judge | None]:
-    """Run the recipe's stages, and return its networks on the CPU."""
+    """Train the recipe's networks, and return them on the CPU."""
     seed = recipe.model.seed
-    torch.manual_seed(seed)
-    torch.set_flush_denormal(True)
-    if plan := recipe.teacher:
-        teacher = _judge_learner(plan, recipe.decoder_rate, atlas, plan.steps)
-        learn([teacher], Crops(atlas, size=plan.batch, mining=recipe.mining, seed=seed), plan.steps)
-        atlas.logits, atlas.is_taught = read_atlas(teacher.network, atlas, 2 * plan.batch), True
     glands = GlandNetwork()
     if recipe.pretrained:
         glands.start_from(_download(recipe.pretrained))

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_engine.common.errors import InputError
-from wsi_engine.models.inference import DescribedImage, predict
+from wsi_engine.models.inference import ImageFeatures, predict
 from wsi_engine.models.texture import TextureModel
-from wsi_engine.models.texture_descriptors import TextureDescriber, TextureSettings
+from wsi_engine.models.texture_descriptors import TextureExtractor
+from wsi_engine.settings import TextureSettings
 from wsi_engine.training.fields import Example, Field
 from wsi_engine.training.metrics import cross_count, jaccard, mean_of_defined
 from wsi_engine.training.paper.color_ratios import ColorRatioBaseline
@@ -20,7 +21,7 @@ from wsi_engine.training.scoring import COUNTS_SHAPE, confusion
 from wsi_engine.training.texture import TextureTrainer
 
 
-class Study(NamedTuple):
+class Experiment(NamedTuple):
     fields: Sequence[Field]
     folds: Sequence[Collection[str]]
 
@@ -42,13 +43,13 @@ def _confusion(example: Example, labels: np.ndarray) -> np.ndarray:
 
 
 class _Bench:
-    """The fields of a study, described and sampled once for all its fits."""
+    """The fields of a experiment, features and sampled once for all its fits."""
 
-    def __init__(self, study: Study, settings: TextureSettings) -> None:
-        self.trainer, self.folds = TextureTrainer(settings), study.fold_of_fields()
-        self.examples = [field.load(self.trainer.mpp) for field in study.fields]
+    def __init__(self, experiment: Experiment, settings: TextureSettings) -> None:
+        self.trainer, self.folds = TextureTrainer(settings), experiment.fold_of_fields()
+        self.examples = [field.load(self.trainer.mpp) for field in experiment.fields]
         self.samples = [self.trainer.sample(example, len(self.examples)) for example in self.examples]
-        self.described = [DescribedImage(TextureDescriber(settings), each.rgba, each.stain) for each in self.examples]
+        self.features = [ImageFeatures(TextureExtractor(settings), each.rgba, each.stain) for each in self.examples]
 
     def fit(self, *left_out: int) -> tuple[TextureModel, dict[str, float]]:
         return self.trainer.fit([self.samples[index] for index in np.flatnonzero(~np.isin(self.folds, left_out))])
@@ -58,15 +59,17 @@ class _Bench:
         confusions = np.zeros((len(self.examples), 3, 3), np.int64)
         for index in np.flatnonzero(np.isin(self.folds, folds)):
             example = self.examples[index]
-            confusions[index] = _confusion(example, predict(model, self.described[index], example.scored).labels)
+            confusions[index] = _confusion(example, predict(model, self.features[index], example.scored).labels)
         return confusions
 
 
-def try_setting(study: Study, settings: TextureSettings, *, tested: bool = True, nested: bool = False) -> Trial:
-    bench, folds = _Bench(study, settings), range(len(study.folds))
+def try_setting(
+    experiment: Experiment, settings: TextureSettings, *, tested: bool = True, nested: bool = False
+) -> Trial:
+    bench, folds = _Bench(experiment, settings), range(len(experiment.folds))
     model, figures = bench.fit()
     held_out = np.sum([bench.score(bench.fit(fold)[0], fold) for fold in folds if tested], axis=0)
-    inner = np.zeros((len(folds), len(study.fields), 3, 3), np.int64)
+    inner = np.zeros((len(folds), len(experiment.fields), 3, 3), np.int64)
     for first, second in combinations(folds if nested else (), 2):
         try:
             without_both, _ = bench.fit(first, second)
@@ -77,14 +80,14 @@ def try_setting(study: Study, settings: TextureSettings, *, tested: bool = True,
     return Trial(held_out, bench.score(model, *folds), inner, figures["out_of_bag_error"])
 
 
-def try_color_ratios(study: Study) -> np.ndarray:
+def try_color_ratios(experiment: Experiment) -> np.ndarray:
     """Chen's method calls no cancer, so all its epithelium counts as benign. Its background is the SVM's."""
-    describer, folds = TextureDescriber(TextureSettings(descriptor=2)), study.fold_of_fields()
-    examples = [field.load(describer.layout.mpp) for field in study.fields]
-    described = (DescribedImage(describer, example.rgba, example.stain) for example in examples)
-    foregrounds = [image.foreground(image.image) for image in described]
+    extractor, folds = TextureExtractor(TextureSettings(descriptor=2)), experiment.fold_of_fields()
+    examples = [field.load(extractor.layout.mpp) for field in experiment.fields]
+    features = (ImageFeatures(extractor, example.rgba, example.stain) for example in examples)
+    foregrounds = [image.foreground(image.image) for image in features]
     confusions = np.zeros((len(examples), 3, 3), np.int64)
-    for fold in range(len(study.folds)):
+    for fold in range(len(experiment.folds)):
         others = np.flatnonzero(folds != fold)
         baseline = ColorRatioBaseline.fit([examples[i] for i in others], [foregrounds[i] for i in others])
         for index in np.flatnonzero(folds == fold):
@@ -94,16 +97,18 @@ def try_color_ratios(study: Study) -> np.ndarray:
     return confusions
 
 
-def out_of_bag_by_trees(study: Study, settings: TextureSettings, counts: Sequence[int]) -> list[float]:
-    samples = _Bench(study, settings).samples
+def out_of_bag_by_trees(experiment: Experiment, settings: TextureSettings, counts: Sequence[int]) -> list[float]:
+    samples = _Bench(experiment, settings).samples
     trainers = (TextureTrainer(settings.model_copy(update={"trees": count})) for count in counts)
     return [trainer.fit(samples)[1]["out_of_bag_error"] for trainer in trainers]
 
 
-def choose_inside_folds(study: Study, trials: Sequence[Trial]) -> tuple[np.ndarray, list[int]]:
+def choose_inside_folds(experiment: Experiment, trials: Sequence[Trial]) -> tuple[np.ndarray, list[int]]:
     """Score each fold with the setting that did best on the other folds alone. Also returns those choices."""
-    choices = [int(np.argmax([merit(trial.inner[fold]) for trial in trials])) for fold in range(len(study.folds))]
-    return np.array([trials[choices[fold]].tested[index] for index, fold in enumerate(study.fold_of_fields())]), choices
+    choices = [int(np.argmax([merit(trial.inner[fold]) for trial in trials])) for fold in range(len(experiment.folds))]
+    return np.array(
+        [trials[choices[fold]].tested[index] for index, fold in enumerate(experiment.fold_of_fields())]
+    ), choices
 
 
 def merit(confusions: np.ndarray) -> float:

@@ -12,23 +12,23 @@ from distributed import Client, Future
 from pydantic import BaseModel, Field
 
 from wsi_engine.annotations.classes import CALCULUS, UNLABELLED, ClassMap
-from wsi_engine.common.tables import read_table
+from wsi_engine.common.read_tables import read_table
 from wsi_engine.common.validation import checked
-from wsi_engine.engine.calculi import block_candidates, feature_view, surroundings
-from wsi_engine.engine.cluster import share
-from wsi_engine.engine.survey import Survey, tissue_bounds
-from wsi_engine.engine.tiles import read_tissue
+from wsi_engine.engine.cluster import broadcast
 from wsi_engine.imaging import lumina, pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.stains import Stain, stain_of
 from wsi_engine.models.base import Model
 from wsi_engine.models.calculi import image_candidates, image_glands, reduce_image
 from wsi_engine.models.calculus_sites import GlandMap, Site
-from wsi_engine.models.inference import DescribedImage, score_points
+from wsi_engine.models.inference import ImageFeatures, lattice_probabilities
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
 from wsi_engine.slides.view import resample_image
+from wsi_engine.stages.calculi import block_candidates, feature_view, surroundings
+from wsi_engine.stages.features import read_tissue
+from wsi_engine.stages.survey import Survey, tissue_bounds
 from wsi_engine.training.annotated_slides import TILE_SIZE, placed_shapes
-from wsi_engine.training.calculus_variants import describe_variants
+from wsi_engine.training.calculi.variants import variant_features
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import IMAGE_HEADINGS, annotated_slides
 from wsi_engine.training.fields import SLIDE_CONTEXT, open_image
@@ -65,7 +65,7 @@ class _Row(BaseModel):
 
 def labelled_candidates(client: Client, datasets: Sequence[Dataset], tissue: Model) -> list[Labelled]:
     """`tissue` maps the glands around them."""
-    found, model = [], share(client, tissue)
+    found, model = [], broadcast(client, tissue)
     for dataset in datasets:
         if dataset.annotations and dataset.annotations.suffix.lower() == ".csv":
             found += _from_list(client, dataset, dataset.annotations, model)
@@ -77,7 +77,7 @@ def labelled_candidates(client: Client, datasets: Sequence[Dataset], tissue: Mod
 def _from_slide(client: Client, survey: Survey, path: Path, group: str, dataset: Dataset, model: Future) -> Labelled:
     geometries, meanings = placed_shapes(survey, path, dataset)
     geometries = shapely.transform(geometries, lambda points: points / OUTLINE_SHRINK)
-    tree, shared = shapely.STRtree(geometries), share(client, survey)
+    tree, shared = shapely.STRtree(geometries), broadcast(client, survey)
     blocks = survey.slide.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK)
     near = [block for block in blocks if len(tree.query(shapely.box(*block.grow(lumina.REACH))))]
     parts = client.gather([client.submit(_block_candidates, shared, block, model, pure=False) for block in near])
@@ -103,18 +103,18 @@ def _slide_glands(survey: Survey, box: Box, model: Model) -> Iterator[GlandMap]:
                 tile, window = block.clip(image), block.grow(SLIDE_CONTEXT).clip(image)
                 placed = tile.shift(region.left, region.top)
                 if not tissue_bounds(survey.tissue, placed.clip(box)).is_empty:
-                    described = DescribedImage(model, read_tissue(view, survey, index, window), survey.stain)
-                    probabilities = score_points(model, described, tile.relative_to(window).cells(step))
+                    features = ImageFeatures(model, read_tissue(view, survey.tissue, index, window), survey.stain)
+                    probabilities = lattice_probabilities(model, features, tile.relative_to(window).cells(step))
                     yield GlandMap.sample(probabilities, step).placed_at(placed)
 
 
 def _image_glands(rgba: np.ndarray, stain: Stain, model: Model) -> GlandMap:
-    described, step = DescribedImage(model, rgba, stain), model.layout.lattice_step
-    return image_glands(score_points(model, described, described.image.cells(step)), step)
+    features, step = ImageFeatures(model, rgba, stain), model.layout.lattice_step
+    return image_glands(lattice_probabilities(model, features, features.image.cells(step)), step)
 
 
 def _describe(bodies: Sequence[lumina.Body], read: Callable[[Box], np.ndarray], glands: GlandMap) -> list[Candidate]:
-    return [Candidate(body, describe_variants(body, read), glands.site(body)) for body in bodies]
+    return [Candidate(body, variant_features(body, read), glands.site(body)) for body in bodies]
 
 
 def _from_list(client: Client, dataset: Dataset, table: Path, model: Future) -> list[Labelled]:

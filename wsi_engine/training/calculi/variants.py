@@ -7,7 +7,7 @@ import numpy as np
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.lumina import Body
 from wsi_engine.imaging.stains import STAINS_FROM_DENSITY
-from wsi_engine.models.calculus_features import describe_body, read_body
+from wsi_engine.models.calculus_features import body_features, read_body
 
 VARIANTS = 3
 GLASS = 246
@@ -15,12 +15,12 @@ DENSITY_SD, STAIN_SDS = 0.15, (0.25, 0.15, 0.15)  # of the logs: all stains toge
 MOST_BLUR = 0.8  # SD in µm
 
 
-def describe_variants(body: Body, read: Callable[[Box], np.ndarray]) -> np.ndarray:
+def variant_features(body: Body, read: Callable[[Box], np.ndarray]) -> np.ndarray:
     """A row of features for the candidate as it is, and one for each variant. They depend on its pixels alone."""
     rgba = read_body(body, read)
     random = np.random.default_rng(int(rgba.sum()))
     looks = [rgba, *(_restain(rgba[..., :3], random) for _ in range(VARIANTS))]
-    return np.array([describe_body(body, look) for look in looks])
+    return np.array([body_features(body, look) for look in looks])
 
 
 def _restain(rgb: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -1,23 +1,19 @@
-"""The overview of a slide: its frame, where its tissue and its flaws are, and how it is stained."""
+"""Survey a slide: its frame, where its tissue and its flaws are, and how it is stained."""
 
 import math
-import uuid
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from distributed import Client, Future
 
 from wsi_engine.common.errors import SlideError
-from wsi_engine.engine.cluster import outcome
-from wsi_engine.engine.draft import Draft
 from wsi_engine.imaging import lumina, quality, runs, tissue
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.exposure import Exposure, is_stained, measure_exposure, sample_squares, standardize
+from wsi_engine.imaging.frames import LabelBox, OutlineBox, ScanBox
 from wsi_engine.imaging.morphology import close_disk, dilate_disk
 from wsi_engine.imaging.quality import Quality
+from wsi_engine.imaging.runs import Runs
 from wsi_engine.imaging.stains import Stain, stain_of
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK
 from wsi_engine.slides.find import fingerprint
@@ -31,66 +27,49 @@ STAIN_PATCHES, STAIN_PATCH_SIZE = 128, 256
 DARKEST_BLUE = 30  # both stains let blue through; the black of a fluorescence scan has none
 CLEAR_GREEN = 220  # fat cells are brighter
 WIDEST_MARK_UM = 1500  # a mark with tissue this close on both sides is taken to hide tissue
-SURVEY_PRIORITY = 1  # ahead of other slides' tiles, so that this slide's are ready in time
 NOT_HE = "Only brightfield H&E can be measured: take it out of the folder."
 
 
-class Opened(NamedTuple):
+class SlideInfo(NamedTuple):
+    """What opening a slide tells."""
+
     version: SlideVersion
     fingerprint: str
     frame: Frame
-    extent: Box
-    regions: list[Box]
-    scanned: list[Box]  # the regions in full-resolution pixels
+    extent: LabelBox
+    regions: list[LabelBox]
+    scanned: list[ScanBox]  # the same regions
     exposure: Exposure  # from a few patches, to find the section with; `Survey.stain` has that of the section
     origins: dict[str, tuple[int, int]]
 
 
 class Survey(NamedTuple):
-    slide: Opened
-    tissue: np.ndarray  # runs, OUTLINE_SHRINK times coarser than the frame
+    """Its masks are in the pixels of an OutlineBox."""
+
+    slide: SlideInfo
+    tissue: Runs
     stain: Stain
     thresholds: lumina.Thresholds
-    flaws: dict[Quality, np.ndarray]  # runs like `tissue`. Marks lie on the section, and are cut out of it
+    flaws: dict[Quality, Runs]  # marks lie on the section, and are cut out of `tissue`
 
     def flaw_mm2(self, kind: Quality) -> float:
         return runs.area(self.flaws[kind]) * self.slide.frame.coarser(OUTLINE_SHRINK).pixel_mm2
 
 
-def tissue_bounds(tissue: np.ndarray, box: Box) -> Box:
-    """The smallest box around the tissue in a box of the frame. It is empty on glass."""
-    return runs.bounds(runs.crop(tissue, box.cells(OUTLINE_SHRINK))).times(OUTLINE_SHRINK).clip(box)
-
-
 class BlockOverview(NamedTuple):
-    stained: np.ndarray
-    unscanned: np.ndarray
-    flaws: dict[Quality, np.ndarray]
+    stained: Runs
+    unscanned: Runs
+    flaws: dict[Quality, Runs]
     he_pixels: int
 
 
-def survey_slide(
-    client: Client,
-    path: Path,
-    model_mpp: float,
-    fallback_mpp: float | None,
-    draft: Draft | None = None,
-    meanwhile: Callable[[], None] = lambda: None,
-) -> Survey:
-    def submit(step: int, function: Callable[..., Any], *arguments: object) -> Future:
-        task = partial(draft.once, f"{function.__name__}-{step}", function) if draft else function
-        key = function.__name__, uuid.uuid4().hex
-        return client.submit(task, *arguments, key=key, priority=SURVEY_PRIORITY)
-
-    slide: Opened = outcome(submit(0, open_slide, path, model_mpp, fallback_mpp), meanwhile)
-    coarse_regions = [region.cells(OUTLINE_SHRINK) for region in slide.regions]
-    blocks = list(slide.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK))
-    scanned = [block for block in blocks if any(map(block.overlaps, coarse_regions))]
-    overviews = [submit(index, overview_block, block, slide) for index, block in enumerate(scanned)]
-    return Survey(slide, *outcome(submit(0, join_overviews, slide, overviews), meanwhile))
+def tissue_bounds(tissue: Runs, box: LabelBox) -> LabelBox:
+    """Return the smallest box around the tissue in a box. It is empty on glass."""
+    return runs.bounds(runs.crop(tissue, box.cells(OUTLINE_SHRINK))).times(OUTLINE_SHRINK).clip(box)
 
 
-def open_slide(path: Path, model_mpp: float, fallback_mpp: float | None) -> Opened:
+def open_slide(path: Path, model_mpp: float, fallback_mpp: float | None) -> SlideInfo:
+    """Open a slide, choose the frame of its analysis, and measure its exposure. Pixel sizes are in µm."""
     version = SlideVersion.of(path)
     frame = Frame.near(model_mpp, version.open().pixel_size(fallback_mpp))
     with version.view(frame) as view:
@@ -99,14 +78,27 @@ def open_slide(path: Path, model_mpp: float, fallback_mpp: float | None) -> Open
             raise SlideError(
                 f"{path} would cover {area:,.0f} mm², and the limit is {LARGEST_SCAN_MM2:,}. Check its pixel size."
             )
-        regions = view.regions, [region.box for region in view.slide.regions]
-        return Opened(
-            version, fingerprint(path), frame, view.extent, *regions, _measure_exposure(view), view.slide.origins
+        return SlideInfo(
+            version=version,
+            fingerprint=fingerprint(path),
+            frame=frame,
+            extent=view.extent,
+            regions=view.regions,
+            scanned=[region.box for region in view.slide.regions],
+            exposure=_measure_exposure(view),
+            origins=view.slide.origins,
         )
 
 
+def scanned_blocks(slide: SlideInfo) -> list[OutlineBox]:
+    """Return the blocks of the overview that hold scanned pixels."""
+    regions = [region.cells(OUTLINE_SHRINK) for region in slide.regions]
+    blocks = slide.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK)
+    return [block for block in blocks if any(map(block.overlaps, regions))]
+
+
 def _measure_exposure(view: View) -> Exposure:
-    """From patches spread evenly over the scanned regions."""
+    """Measure glass and stain on patches spread evenly over the scanned regions."""
     ends = np.cumsum([math.prod(region.shape) for region in view.regions])
     patches: dict[tuple[int, Box], np.ndarray] = {}
     for count in EXPOSURE_PATCHES:
@@ -123,7 +115,8 @@ def _measure_exposure(view: View) -> Exposure:
     return exposure
 
 
-def overview_block(block: Box, slide: Opened) -> BlockOverview:
+def overview_block(slide: SlideInfo, block: OutlineBox) -> BlockOverview:
+    """Find the stained pixels and the flaws of one block."""
     block = block.clip(slide.extent.cells(OUTLINE_SHRINK))
     haloed = block.grow(quality.REACH)
     with slide.version.view(slide.frame.coarser(OUTLINE_SHRINK)) as view:
@@ -135,19 +128,17 @@ def overview_block(block: Box, slide: Opened) -> BlockOverview:
     fat = quality.fat_runs((green > CLEAR_GREEN) & scanned)
     blurred = runs.enlarge(runs.find_runs(quality.blurred_cells(green, stained)), quality.BLUR_CELL)
     flaws = {Quality.MARK: marks, Quality.FAT: fat, Quality.BLUR: blurred}
-    corner = np.array([haloed.top, haloed.left, haloed.left], np.int32)
     is_he = stained[inner.slices][::4, ::4] & (rgba[inner.slices][::4, ::4, 2] > DARKEST_BLUE)
     return BlockOverview(
-        runs.find_runs(stained[inner.slices], block.left, block.top),
-        runs.find_runs(~scanned[inner.slices], block.left, block.top),
-        {kind: runs.crop(found, inner) + corner for kind, found in flaws.items()},
-        16 * int(is_he.sum()),
+        stained=runs.find_runs(stained[inner.slices], block.left, block.top),
+        unscanned=runs.find_runs(~scanned[inner.slices], block.left, block.top),
+        flaws={kind: runs.shift(runs.crop(found, inner), haloed.left, haloed.top) for kind, found in flaws.items()},
+        he_pixels=16 * int(is_he.sum()),
     )
 
 
-def join_overviews(
-    slide: Opened, overviews: list[BlockOverview]
-) -> tuple[np.ndarray, Stain, lumina.Thresholds, dict[Quality, np.ndarray]]:
+def join_overviews(slide: SlideInfo, overviews: list[BlockOverview]) -> Survey:
+    """Outline the section and measure its stain. Raise SlideError if the slide is not usable H&E."""
     extent, coarse = slide.extent.cells(OUTLINE_SHRINK), slide.frame.coarser(OUTLINE_SHRINK)
     flaws = {kind: runs.unite([overview.flaws[kind] for overview in overviews]) for kind in overviews[0].flaws}
     marks, he_pixels = flaws[Quality.MARK], sum(overview.he_pixels for overview in overviews)
@@ -168,19 +159,19 @@ def join_overviews(
         stain = stain_of((_read_section(view, section, patch) for patch in patches), slide.exposure.glass)
         overview = View(view.slide, coarse)
         thresholds = lumina.find_thresholds(overview.read(patch.cells(OUTLINE_SHRINK)) for patch in patches)
-    return section, stain, thresholds, flaws
+    return Survey(slide, tissue=section, stain=stain, thresholds=thresholds, flaws=flaws)
 
 
-def _read_section(view: View, section: np.ndarray, box: Box) -> np.ndarray:
-    """RGBA that is transparent beside the section. A model's white is that of the lumens, as in its training."""
+def _read_section(view: View, section: Runs, box: LabelBox) -> np.ndarray:
+    """Read RGBA that is transparent beside the section. A model's white is that of the lumens, as in its training."""
     rgba = view.read(box)
     inside = runs.to_mask(section, box.cells(OUTLINE_SHRINK))
     rgba[..., 3] *= inside.repeat(OUTLINE_SHRINK, axis=0).repeat(OUTLINE_SHRINK, axis=1)
     return rgba
 
 
-def _marks_on(section: np.ndarray, marks: np.ndarray, extent: Box, mpp: float) -> np.ndarray:
-    """The marks that cross the section or line it, without those on bare glass."""
+def _marks_on(section: Runs, marks: Runs, extent: OutlineBox, mpp: float) -> Runs:
+    """Return the marks that cross the section or line it, without those on bare glass."""
     if not len(marks):
         return marks
     cell = 16
@@ -190,8 +181,8 @@ def _marks_on(section: np.ndarray, marks: np.ndarray, extent: Box, mpp: float) -
     return runs.intersect(marks, runs.enlarge(runs.find_runs(near, cells.left, cells.top), cell))
 
 
-def _spread_patches(section: np.ndarray) -> list[Box]:
-    """Squares of the frame, spread evenly over the tissue."""
+def _spread_patches(section: Runs) -> list[LabelBox]:
+    """Choose squares that are spread evenly over the tissue."""
     if not len(section):
         return []
     ends = np.cumsum(runs.lengths(section))

@@ -1,0 +1,182 @@
+"""Reading a results folder from Python."""
+
+import uuid
+from collections.abc import Collection
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+
+import numpy as np
+import orjson
+import shapely
+from shapely.geometry import shape
+
+from wsi_engine.common.errors import InputError
+from wsi_engine.imaging.boxes import Box
+from wsi_engine.results.chunks import ChunkedImage
+from wsi_engine.results.records import SlideRecord
+from wsi_engine.results.store import MapName, SlideStore
+from wsi_engine.study.folder import ResultsFolder, Study
+from wsi_engine.study.rows import CaseRow, FocusRow, SlideRow
+from wsi_engine.vectors.geojson import CLASSES, TUMOR
+
+if TYPE_CHECKING:
+    import dask.array
+
+
+class SlideMap(NamedTuple):
+    """One level of one of a slide's maps.
+
+    Attributes
+    ----------
+    array : dask.array.Array
+        Bytes of shape (height, width), read only when computed. Probabilities have a last axis for stroma, benign
+        epithelium and cancer, which add up to 255 on tissue.
+    mpp : tuple of float
+        The µm a pixel, in x and y.
+    """
+
+    array: "dask.array.Array"
+    mpp: tuple[float, float]
+
+    @property
+    def extent_um(self) -> tuple[float, float, float, float]:
+        """Left, right, bottom and top, as matplotlib's ``imshow`` takes them. Outlines in µm fit over it."""
+        height, width = self.array.shape[:2]
+        return 0, width * self.mpp[0], height * self.mpp[1], 0
+
+
+class Results:
+    """All that a results folder holds. ``pandas.DataFrame`` takes each list of rows as it is.
+
+    Attributes
+    ----------
+    folder : pathlib.Path
+    slides : list of SlideRow
+        The rows of slides.csv.
+    cases : list of CaseRow
+        The rows of cases.csv.
+    foci : list of FocusRow
+        Every tumor region.
+    failed : tuple of SlideRow
+        The failed slides; from `run`, only those of that run.
+    """
+
+    def __init__(self, study: Study, sources: Collection[str] | None = None) -> None:
+        self._records = study.slides
+        self.folder: Path = study.folder
+        self.slides: list[SlideRow] = [SlideRow.of(record) for record in study.slides]
+        self.cases: list[CaseRow] = study.cases
+        self.failed: tuple[SlideRow, ...] = tuple(
+            row
+            for row, record in zip(self.slides, study.slides, strict=True)
+            if row.status == "failed" and (sources is None or record.source in sources or not record.source)
+        )
+
+    def __repr__(self) -> str:
+        return f"<Results in {self.folder}: {len(self.cases)} cases, {len(self.slides)} slides>"
+
+    @cached_property
+    def foci(self) -> list[FocusRow]:
+        return [focus for record in self._records for focus in FocusRow.all_of(record)]
+
+    def map(self, slide: SlideRow | FocusRow | str, name: MapName = "labels", level: int = 0) -> SlideMap:
+        """Open one of a slide's maps.
+
+        Parameters
+        ----------
+        slide : SlideRow, FocusRow or str
+            A row, the slide's file name, or ``CASE/NAME`` where names repeat.
+        name : {"labels", "probabilities", "tissue", "lumina", "quality"}
+        level : int
+            Each level is four times coarser than the one before, and -1 is the coarsest.
+
+        Returns
+        -------
+        SlideMap
+            Computing its array raises an error if a stored chunk has been lost.
+        """
+        import dask.array
+
+        if name not in get_args(MapName):
+            raise InputError(f"There is no map '{name}'. Choose from {', '.join(get_args(MapName))}.")
+        store = SlideStore.open(self.folder / self._measured(slide).zarr)
+        levels = store.pyramid(name).levels
+        if not -len(levels) <= level < len(levels):
+            raise InputError(f"There is no level {level}. This map has 0 to {len(levels) - 1}.")
+        image = levels[level]
+        array = dask.array.map_blocks(
+            partial(_read_chunk, image),
+            chunks=dask.array.core.normalize_chunks(image.chunk, image.shape),
+            meta=np.empty((0,) * len(image.shape), image.dtype),
+            name=f"{name}-{uuid.uuid4().hex}",
+        )
+        return SlideMap(array, store.geometry.placement(name, level % len(levels))[0])
+
+    def outlines(
+        self, slide: SlideRow | FocusRow | str, name: str = TUMOR.name, unit: Literal["pixels", "um"] = "pixels"
+    ) -> list[shapely.Polygon]:
+        """Read the polygons of one class. A reviewed slide gives the reviewer's tissue and tumor.
+
+        Parameters
+        ----------
+        slide : SlideRow, FocusRow or str
+            As for `map`.
+        name : {"Tumor", "Tissue", "Cancer gland", "Benign gland", "Calculus", "Lumen"}
+            Lumina are there only after ``export_lumina``.
+        unit : {"pixels", "um"}
+            The scanner's full-resolution pixels, or µm. Both count from the corner of the slide's bounds.
+
+        Returns
+        -------
+        list of shapely.Polygon
+            Largest first, so tumors come in the order of `foci`.
+        """
+        if name not in CLASSES or unit not in ("pixels", "um"):
+            raise InputError(f"There are no '{name}' in '{unit}'. Choose from {', '.join(CLASSES)}; in pixels or um.")
+        record = self._measured(slide)
+        path = self.folder / (record.geojson if CLASSES[name].is_detection else record.reviewed or record.geojson)
+        features = orjson.loads(path.read_bytes())["features"]
+        found = [shape(each["geometry"]) for each in features if each["properties"]["classification"]["name"] == name]
+        polygons = shapely.get_parts(found)
+        scale = np.array(record.slide_mpp if unit == "um" else (1, 1))
+        return sorted(shapely.transform(polygons, lambda points: points * scale), key=lambda polygon: -polygon.area)
+
+    def _measured(self, slide: SlideRow | FocusRow | str) -> SlideRecord:
+        name = slide if isinstance(slide, str) else f"{slide.case}/{slide.slide}"
+        found = [record for record in self._records if name in (record.slide, f"{record.case}/{record.slide}")]
+        if isinstance(slide, SlideRow):  # a manifest can put two slides of one name in a case
+            found = [record for record in found if record.zarr == slide.zarr]
+        if len(found) != 1:
+            raise InputError(f"{len(found)} slides in {self.folder} are named {name}. Give a row of `slides`.")
+        if not found[0].measures:
+            raise InputError(f"{name} was not measured. {found[0].public_message}")
+        return found[0]
+
+
+def _read_chunk(image: ChunkedImage, block_info: dict[None, Any]) -> np.ndarray:
+    (top, bottom), (left, right), *_ = block_info[None]["array-location"]
+    return image.read(Box(left, top, right, bottom))
+
+
+def open_results(folder: str | Path) -> Results:
+    """Read a results folder, without running or writing anything.
+
+    Parameters
+    ----------
+    folder : path
+        What `run` was given as ``out``.
+
+    Returns
+    -------
+    Results
+
+    Examples
+    --------
+    >>> results = wsi_engine.open_results("results/")
+    >>> pandas.DataFrame(results.cases).plot.bar("case", "tumor_percent")
+    """
+    study = ResultsFolder(folder).read()
+    if not study.slides:
+        raise InputError(f"{folder} holds no results. Name the folder that a run was given as --out.")
+    return Results(study)

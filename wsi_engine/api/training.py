@@ -1,0 +1,176 @@
+"""`train` and `evaluate`."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from wsi_engine.common.docstrings import with_parameters
+from wsi_engine.common.errors import InputError
+from wsi_engine.common.validation import checked
+from wsi_engine.engine.cluster import connect
+from wsi_engine.models.file import ModelLike, StoredModel, load_model, require_replaceable, save_model
+from wsi_engine.reports.evaluation import write_evaluation
+from wsi_engine.settings import HELPS, MODEL_SETTINGS, LabelSettings, TrainingSettings
+from wsi_engine.slides.find import as_paths
+from wsi_engine.training.calculi.evaluation import CalculusEvaluation
+from wsi_engine.training.dataset import Dataset
+from wsi_engine.training.evaluation import Evaluation
+from wsi_engine.training.kinds import full_trainer, trainer_for
+from wsi_engine.training.recipe import JudgeRecipe, Recipe, read_recipe
+from wsi_engine.training.trainer import Trainer
+
+
+@with_parameters(HELPS)
+def train(
+    inputs: str | Path | Iterable[str | Path],
+    out: str | Path,
+    *,
+    model: ModelLike | None = None,
+    mpp: float | None = None,
+    annotations: str | Path | None = None,
+    classes: Mapping[str, str] | None = None,
+    frame: str | None = None,
+    fill_stroma: bool = False,
+    seed: int | None = None,
+    full: bool = False,
+    recipe: str | Path | None = None,
+    cancer_bias: float | None = None,
+    cancer_slope: float | None = None,
+    smoothing_um: float | None = None,
+    focus_weight: float | None = None,
+    descriptor: int | None = None,
+    window: int | None = None,
+    lattice_step: int | None = None,
+    interpolate: bool | None = None,
+    stroma_windows: int | None = None,
+    sigma: float | None = None,
+    trees: int | None = None,
+    smallest_leaf: int | None = None,
+    balance_classes: bool | None = None,
+    sample_share: float | None = None,
+    stain_jitter: float | None = None,
+    tissue_model: ModelLike | None = None,
+    features: str | None = None,
+    fine_structure: bool | None = None,
+    screening: bool | None = None,
+    client: Client | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> StoredModel:
+    """Fit a model to annotated slides, image and mask pairs, or labelled patches.
+
+    Each setting from `seed` on belongs to one kind of model, and by default has the value that `model` has.
+
+    Parameters
+    ----------
+    inputs : path or iterable of paths
+        Slides, or folders of labelled data.
+    out : path
+        The model file to write, such as ``lab.wsimodel``.
+    model : str, path or model, optional
+        What to start from: ``network`` (the default), ``fast``, ``texture``, ``calculi``, or another model.
+    client : distributed.Client, optional
+        The cluster that reads the data. By default a local one is started.
+
+    Returns
+    -------
+    StoredModel
+        What `load_model` gives for `out`.
+    """
+    datasets, trainer = _prepare(locals())
+    require_replaceable(Path(out))
+    with connect(client, workers=workers, scheduler=scheduler) as cluster:
+        save_model(Path(out), *trainer.train(cluster, datasets))
+    return load_model(Path(out))
+
+
+@with_parameters(HELPS)
+def evaluate(
+    inputs: str | Path | Iterable[str | Path],
+    out: str | Path | None = None,
+    *,
+    folds: int | None = None,
+    model: ModelLike | None = None,
+    mpp: float | None = None,
+    annotations: str | Path | None = None,
+    classes: Mapping[str, str] | None = None,
+    frame: str | None = None,
+    fill_stroma: bool = False,
+    seed: int | None = None,
+    full: bool = False,
+    recipe: str | Path | None = None,
+    cancer_bias: float | None = None,
+    cancer_slope: float | None = None,
+    smoothing_um: float | None = None,
+    focus_weight: float | None = None,
+    descriptor: int | None = None,
+    window: int | None = None,
+    lattice_step: int | None = None,
+    interpolate: bool | None = None,
+    stroma_windows: int | None = None,
+    sigma: float | None = None,
+    trees: int | None = None,
+    smallest_leaf: int | None = None,
+    balance_classes: bool | None = None,
+    sample_share: float | None = None,
+    stain_jitter: float | None = None,
+    tissue_model: ModelLike | None = None,
+    features: str | None = None,
+    fine_structure: bool | None = None,
+    screening: bool | None = None,
+    client: Client | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Evaluation | CalculusEvaluation:
+    """Measure a model against annotated slides, image and mask pairs, or labelled patches.
+
+    With `folds`, train as `train` would, and score each group with a model that never saw it. The settings from
+    `seed` on are for that training.
+
+    Parameters
+    ----------
+    inputs : path or iterable of paths
+        Slides, or folders of labelled data.
+    out : path, optional
+        A folder for the page and the tables.
+    model : str, path or model, optional
+        ``network`` (the default), ``fast``, ``texture``, ``calculi``, or another model.
+    client : distributed.Client, optional
+        The cluster to work on. By default a local one is started.
+
+    Returns
+    -------
+    Evaluation or CalculusEvaluation
+        Both have ``overall``, figures by name, and ``seen_in_training``. That of a tissue model also has ``figures``
+        over the images, their ``confusion`` matrix, and a row for each in ``images``.
+    """
+    datasets, trainer = _prepare(locals())
+    if folds is None and not trainer.evaluates_by_folds and (unused := list(_training_settings(locals()))):
+        raise InputError(f"{unused[0]} is a setting for training. Give --folds as well, or leave it out.")
+    stored = load_model(model)
+    with connect(client, workers=workers, scheduler=scheduler) as cluster:
+        evaluation = trainer.evaluate(cluster, datasets, stored, folds)
+    if out is not None:
+        write_evaluation(evaluation, Path(out), f"{stored.model.kind} {stored.hash}")
+    return evaluation
+
+
+def _prepare(arguments: Mapping[str, Any]) -> tuple[list[Dataset], Trainer]:
+    """Return the data and the trainer that the arguments of `train` or `evaluate` call for."""
+    reading, paths = {name: arguments[name] for name in LabelSettings.model_fields}, as_paths(arguments["inputs"])
+    datasets, given = [checked(Dataset, reading | {"path": path}) for path in paths], _training_settings(arguments)
+    is_full, recipe_path = given.pop("full", False), given.pop("recipe", None)
+    if not (is_full or recipe_path):
+        return datasets, trainer_for(load_model(arguments["model"]), given)
+    if arguments["model"] not in (None, "network"):
+        raise InputError("--full and --recipe train a network from the start. Leave out --model.")
+    recipe = read_recipe(Path(recipe_path)) if recipe_path else Recipe(judge=JudgeRecipe())
+    return [each for path in paths for each in recipe.datasets(path)] or datasets, full_trainer(recipe, given)
+
+
+def _training_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    names = [name for group in (TrainingSettings, *MODEL_SETTINGS) for name in group.model_fields]
+    given = {name: arguments[name] for name in names if arguments[name] is not None}
+    return {name: value for name, value in given.items() if name != "full" or value}

@@ -1,0 +1,149 @@
+"""One slide on a cluster. `measure_slide` names the stages in order."""
+
+import math
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dask.task_spec import TaskRef
+from distributed import Client, Future
+
+from wsi_engine.common.errors import InputError, LostFileError
+from wsi_engine.engine.checkpoints import WorkFolder
+from wsi_engine.engine.cluster import Broadcast, wait_for
+from wsi_engine.engine.graph import TaskGraph
+from wsi_engine.engine.plan import SlidePlan
+from wsi_engine.engine.progress import RunProgress
+from wsi_engine.imaging.quality import Quality
+from wsi_engine.results.checksums import CheckedFolder
+from wsi_engine.results.records import Measures, SlideRecord
+from wsi_engine.results.store import SlideStore
+from wsi_engine.settings import RunSettings
+from wsi_engine.slides.handles import SlideVersion
+from wsi_engine.stages.flags import flag_slide
+from wsi_engine.stages.restore import restore_maps
+from wsi_engine.stages.survey import Survey, join_overviews, open_slide, overview_block, scanned_blocks
+from wsi_engine.stages.workspace import Workspace, lay_out
+from wsi_engine.study.requests import Models
+
+SURVEY_PRIORITY = 1  # ahead of other slides' tiles, so that this slide's are ready in time
+FLAW_AREAS = {"excluded_mm2": Quality.MARK, "blurred_mm2": Quality.BLUR, "fat_mm2": Quality.FAT}
+
+
+class SlideRun(NamedTuple):
+    """One attempt at one slide."""
+
+    client: Client
+    record: SlideRecord  # says what is asked for
+    settings: RunSettings
+    folder: WorkFolder
+    priority: int
+    progress: RunProgress
+    poll: Callable[[], None]  # raises once the run is stopping
+    earlier: SlideRecord | None  # a result with the same probabilities
+    results: Path  # the folder that holds it
+
+    @property
+    def files(self) -> CheckedFolder:
+        return CheckedFolder(self.folder.path, {})
+
+    def compute(self, plan: SlidePlan, last: TaskRef) -> Measures:
+        def show(share: float) -> None:
+            self.poll()
+            self.progress.advance(self.record.file, share)
+
+        self.progress.plan(self.record.file, plan.tile_count)
+        return plan.graph.compute(self.client, last, priority=self.priority, on_progress=show).value
+
+
+class SharedModels:
+    """The models of a run, each sent to the cluster once."""
+
+    def __init__(self, client: Client, stored: Models) -> None:
+        self.stored = stored
+        self.tissue, self.calculi = (Broadcast(client, each.model) for each in stored)
+
+
+def measure_slide(models: SharedModels, run: SlideRun) -> SlideRecord:
+    """Take a slide through every stage, or only through those after the stored probabilities."""
+    if run.earlier and (record := _relabel_if_intact(run)):
+        return record
+    settings, layout = run.settings, models.stored.tissue.model.layout
+    survey = survey_slide(run.client, run.record.file.path, layout.mpp, settings.mpp, folder=run.folder, poll=run.poll)
+    geometry = lay_out(survey, layout, settings.tile_size)
+    workspace = Workspace(run.files, geometry, survey.tissue, layout, keeps_features=settings.keep_descriptors)
+    plan = SlidePlan(TaskGraph(run.folder), workspace, settings)
+    surveyed = plan.graph.constant(survey)
+
+    features = plan.extract_features(surveyed, models.tissue.future)
+    probabilities = plan.predict(models.tissue.future, features)
+    calculi = plan.find_calculi(survey, surveyed, models.calculi.future, probabilities)
+    labels = plan.label(features, probabilities, calculi)
+    store = plan.complete_store(calculi.all)
+    outlines = plan.outline(labels, store, with_lumina=settings.export_lumina)
+    measures = plan.measure(outlines, slide=survey.slide.version, labels=labels, found=calculi.all, store=store)
+
+    return _measured_record(run, survey, run.compute(plan, measures), models.stored)
+
+
+def survey_slide(
+    client: Client,
+    path: Path,
+    model_mpp: float,
+    fallback_mpp: float | None,
+    *,
+    folder: WorkFolder | None = None,
+    poll: Callable[[], None] = lambda: None,
+) -> Survey:
+    """Survey a slide on the workers, with checkpoints if it has a `folder`."""
+
+    def submit(stage: Callable[..., Any], *arguments: object, part: str = "") -> Future:
+        task = (folder.run, stage.__name__ + part, stage) if folder else (stage,)
+        return client.submit(*task, *arguments, key=(stage.__name__, uuid.uuid4().hex), priority=SURVEY_PRIORITY)
+
+    def result(future: Future) -> Any:
+        return wait_for(future, poll).value if folder else wait_for(future, poll)
+
+    slide = result(submit(open_slide, path, model_mpp, fallback_mpp))
+    overviews = [submit(overview_block, slide, box, part=f"-{box.left}-{box.top}") for box in scanned_blocks(slide)]
+    return result(submit(join_overviews, slide, overviews))
+
+
+def relabel_slide(run: SlideRun) -> SlideRecord:
+    """Apply another rule to a slide's stored probabilities."""
+    if record := run.earlier and _relabel_if_intact(run):
+        return record
+    raise InputError(f"The stored maps of {run.record.source} are gone or damaged. Run that slide again.")
+
+
+def _relabel_if_intact(run: SlideRun) -> SlideRecord | None:
+    earlier = run.earlier
+    assert earlier and earlier.measures
+    try:
+        restored = run.folder.run("restore_maps", restore_maps, run.files, SlideStore.open(run.results / earlier.zarr))
+    except LostFileError:
+        return None
+    geometry, tissue, calculi = restored.value
+    plan = SlidePlan(TaskGraph(run.folder), Workspace(run.files, geometry, tissue), run.settings)
+    found, slide = plan.graph.constant(calculi), SlideVersion.if_still(earlier.file.path, earlier.fingerprint)
+
+    labels = plan.relabel(plan.graph.constant(restored._replace(value=None)), found)
+    store = plan.complete_store([found])
+    outlines = plan.outline(labels, store, with_lumina=run.settings.export_lumina)
+    measures = run.compute(plan, plan.measure(outlines, slide=slide, labels=labels, found=[found], store=store))
+
+    if not all(map(math.isclose, earlier.measures.beyond_the_rule, measures.beyond_the_rule)):
+        run.folder.forget()  # a store of format 1 has no checksums, and shows a lost chunk only here
+        return None
+    measures = measures.model_copy(update=earlier.measures.model_dump(include=set(FLAW_AREAS)))
+    asked = run.record.model_dump(include={"settings", "settings_used", "export_lumina"})
+    return earlier.model_copy(update=asked | {"measures": measures})
+
+
+def _measured_record(run: SlideRun, survey: Survey, measures: Measures, models: Models) -> SlideRecord:
+    record, slide = run.record.model_copy(), survey.slide
+    record.measures = measures.model_copy(update={name: survey.flaw_mm2(kind) for name, kind in FLAW_AREAS.items()})
+    record.status, record.fingerprint, record.slide_mpp = "ok", slide.fingerprint, slide.frame.slide_mpp
+    flag_slide(record, survey, models.tissue, run.settings.mpp)
+    return record

@@ -1,0 +1,1 @@
+"""Training the `calculi` model, which learns from labelled candidates."""

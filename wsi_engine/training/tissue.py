@@ -1,0 +1,64 @@
+"""The part of training and evaluation that all tissue models share: they learn from fields of labelled pixels."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from wsi_engine.common.errors import InputError
+from wsi_engine.engine.cluster import broadcast
+from wsi_engine.models.file import StoredModel
+from wsi_engine.training.dataset import Dataset
+from wsi_engine.training.discovery import find_fields, map_examples
+from wsi_engine.training.evaluation import Evaluation, sum_up
+from wsi_engine.training.fields import Example, Field
+from wsi_engine.training.folds import split_fields
+from wsi_engine.training.scoring import Score, score_example
+from wsi_engine.training.trainer import Drawn, Trainer
+
+MOST_PICTURES = 60
+
+
+class TissueTrainer(Trainer):
+    @property
+    @abstractmethod
+    def mpp(self) -> float:
+        """The µm a pixel of the model."""
+
+    @abstractmethod
+    def sample(self, example: Example, fields: int) -> Any:
+        """Take what one field gives to training. It runs on a worker; the number of `fields` bounds its memory."""
+
+    def draw(self, client: Client, datasets: Sequence[Dataset]) -> list[Drawn]:
+        return self._draw_fields(client, find_fields(client, datasets, self.mpp))
+
+    def evaluate(
+        self, client: Client, datasets: Sequence[Dataset], stored: StoredModel, folds: int | None
+    ) -> Evaluation:
+        fields = find_fields(client, datasets, self.mpp)
+        pictured = frozenset(field.name for field in fields[:: len(fields) // MOST_PICTURES + 1])
+
+        def score(model: object, tested: Sequence[Field]) -> list[Score]:
+            return map_examples(client, score_example, tested, self.mpp, broadcast(client, model), pictured)
+
+        if folds is None:
+            return sum_up(score(stored.model, fields), set(stored.provenance.training_data), [])
+        splits, drawn, scores = split_fields(client, fields, self.mpp, folds), self._draw_fields(client, fields), []
+        for held_out in splits:
+            try:
+                model, _ = self.fit([item.samples for item in drawn if item.group not in held_out])
+            except InputError as error:
+                raise InputError(f"Without the groups {', '.join(sorted(held_out))}: {error}") from error
+            scores += score(model, [field for field in fields if field.group in held_out])
+        return sum_up(scores, set(self.inherited.training_data), splits)
+
+    def _draw_fields(self, client: Client, fields: Sequence[Field]) -> list[Drawn]:
+        return map_examples(client, _draw, fields, self.mpp, broadcast(client, self), len(fields))
+
+
+def _draw(example: Example, trainer: TissueTrainer, fields: int) -> Drawn:
+    is_lone_patch = example.is_patch and example.group.endswith(f"/{Path(example.name).stem}")
+    folder = example.dataset.path if is_lone_patch else None
+    return Drawn(example.group, example.identity, trainer.sample(example, fields), example.stain, folder)
