@@ -7,8 +7,8 @@ import shapely
 
 from tests.support import shared
 from wsi_engine import InputError
+from wsi_engine.annotations import read as annotations
 from wsi_engine.annotations.read import read_annotations
-from wsi_engine.vectors import annotations
 
 SQUARE = {"type": "Polygon", "coordinates": [[[0, 0], [10, 0], [10, 10], [0, 10], [0, 0]]]}
 FEATURE = {"type": "Feature", "geometry": SQUARE, "properties": {"classification": {"name": "Tumor"}}}

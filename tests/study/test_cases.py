@@ -9,8 +9,8 @@ import wsi_engine
 from tests.support import rows
 from wsi_engine import InputError
 from wsi_engine.cli import main
-from wsi_engine.results.records import cap_bin
 from wsi_engine.slides.find import SlideFile
+from wsi_engine.study.figures import cap_bin
 from wsi_engine.study.grouping import Grouping
 from wsi_engine.study.manifest import ManifestRow, match_rows, read_manifest
 from wsi_engine.synthetic.scn_writer import Scan, write_scn

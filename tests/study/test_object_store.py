@@ -35,7 +35,21 @@ def bucket(tmp_path, monkeypatch):
         server.kill()
 
 
-def test_results_in_a_bucket_equal_those_on_a_disk(bucket, client, model, tissue, tmp_path):
+@pytest.fixture
+def limited_to_prefix(monkeypatch):
+    """As credentials are that may list only lab/study."""
+    s3fs = pytest.importorskip("s3fs")
+    list_keys = s3fs.S3FileSystem._iterdir
+
+    def checked(store, bucket, *arguments, prefix="", **keywords):
+        if bucket == "lab" and not prefix.startswith("study/"):
+            raise PermissionError("Access Denied")
+        return list_keys(store, bucket, *arguments, prefix=prefix, **keywords)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_iterdir", checked)
+
+
+def test_results_in_a_bucket_equal_those_on_a_disk(bucket, limited_to_prefix, client, model, tissue, tmp_path):
     write_scn(tmp_path / "case 1/a [1] #2.scn", [Scan.of_image(tissue[300:1200], 5, 5)])
     options = {"model": model, "client": client}
     local = wsi_engine.run(tmp_path / "case 1", tmp_path / "local", **options)

@@ -22,7 +22,11 @@ def locate(place: str | Path) -> Path:
         from upath import UPath
 
         remote: Any = UPath(str(place).rstrip("/"), use_listings_cache=False)
-        remote.fs.find(remote.path, maxdepth=1)  # credentials may be limited to this prefix
+        try:
+            remote.fs.ls(remote.path)  # credentials may be limited to this prefix
+        except FileNotFoundError as error:
+            if error.__cause__:  # the store's own error, as for a missing bucket; an empty prefix has none
+                raise
     except ImportError as error:
         raise InputError(f"{place} needs a library ({error}). In the checkout, run: pip install '.[s3]'") from error
     except Exception as error:  # each store has errors of its own
