@@ -165,7 +165,7 @@ def _checked_cluster(
 
 @contextmanager
 def _writing_outputs_on_error(folder: ResultsFolder, changed: set[str] | None) -> Iterator[None]:
-    """When a run stops early, its tables and pages must not go on showing replaced results."""
+    """Write the tables and pages if the block fails, so that they never show replaced results."""
     try:
         yield
     except BaseException:

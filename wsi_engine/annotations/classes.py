@@ -59,7 +59,10 @@ class ClassMap:
             self.own[_plain(name)] = found
 
     def find(self, name: str) -> int | None:
-        """A derived class, such as "Tumor: Gleason 4", is known if all its parts are known and agree."""
+        """Return a class's meaning, or None.
+
+        A derived class, such as "Tumor: Gleason 4", is known if all its parts are known and agree.
+        """
         if _plain(name) in self.own:
             return self.own[_plain(name)]
         meanings = {self.own.get(_plain(part), _usual(part)) for part in name.split(":")}

@@ -19,7 +19,7 @@ def annotation_files(slides: Sequence[SlideFile], elsewhere: Path | None) -> dic
 
 
 def _annotation_file(slide: SlideFile, elsewhere: Path | None) -> Path | None:
-    """The file named like the slide: beside it, or in a folder of annotations or results."""
+    """Return the file named like the slide: beside it, or in a folder of annotations or results."""
     if elsewhere and elsewhere.is_file():
         return elsewhere
     names = {(stem + suffix).casefold() for stem in (slide.name, slide.path.stem) for suffix in ANNOTATION_SUFFIXES}

@@ -109,7 +109,7 @@ def _read_xml(content: bytes) -> Iterator[Annotation]:
 
 
 def _coordinates(elements: list[ElementTree.Element]) -> np.ndarray:
-    """Both programs write a decimal comma where the computer's language has one."""
+    """Read points as rows of x and y. Both programs write a decimal comma where the computer's language has one."""
     return np.array([[float(item.attrib[axis].replace(",", ".")) for axis in "XY"] for item in elements]).reshape(-1, 2)
 
 
@@ -128,7 +128,10 @@ def _read_asap(element: ElementTree.Element) -> Annotation:
 
 
 def _read_imagescope(layer: ElementTree.Element) -> Iterator[Annotation]:
-    """A class may be written in a region's text, the layer's name, or the layer's attribute."""
+    """Yield a layer's regions.
+
+    A class may be written in a region's text, the layer's name, or the layer's attribute.
+    """
     names = [layer.get("Name")]
     for attribute in layer.iterfind("Attributes/Attribute"):
         names.append(attribute.get("Value") if attribute.get("Name") == "Description" else attribute.get("Name"))

@@ -61,7 +61,7 @@ def segment(
 def _paint_calculi(labels: np.ndarray, rgba: np.ndarray, glands: GlandMap, model: CalculusModel) -> None:
     coarse, fine = reduce_image(rgba)
     for calculus in model.select(*image_candidates(coarse, fine, find_thresholds([coarse])), glands):
-        runs.fill(labels, calculus.runs, np.uint8(Label.CALCULUS), 0, 0, SHRINK)
+        runs.fill(labels, calculus.runs, np.uint8(Label.CALCULUS), left=0, top=0, scale=SHRINK)
 
 
 def stain_statistics(images: Iterable[ArrayLike]) -> Stain:

@@ -15,7 +15,7 @@ TRANSFERS = 16
 
 
 def locate(place: str | Path) -> Path:
-    """An absolute path, or an fsspec URL such as s3://bucket/study."""
+    """Return an absolute path, or an fsspec URL such as s3://bucket/study."""
     if "://" not in str(place):
         return Path(place).absolute()
     try:

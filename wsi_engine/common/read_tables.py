@@ -20,7 +20,7 @@ Lines = Iterator[tuple[int, list[str]]]
 
 
 def read_table(path: Path, required: Headings, optional: Headings | None = None) -> list[dict[str, str]]:
-    """The rows of a table. Each column comes with its possible headings, in lower case and without punctuation.
+    """Read the rows of a table. Each column comes with its possible headings, in lower case and without punctuation.
 
     An optional column's empty cells are left out of their rows.
     """
@@ -37,12 +37,12 @@ def read_table(path: Path, required: Headings, optional: Headings | None = None)
 
 
 def tidy(text: str) -> str:
-    """One spelling for no-break spaces, wide letters, and accents as macOS writes them."""
+    """Give one spelling to no-break spaces, wide letters, and accents as macOS writes them."""
     return unicodedata.normalize("NFKC", text).strip()
 
 
 def _readings(path: Path) -> Iterator[Lines]:
-    """Each sheet of a workbook, or a text split at each separator."""
+    """Yield each sheet of a workbook, or a text split at each separator."""
     is_workbook = path.suffix.lower() == ".xlsx"
     if is_workbook:
         with zipfile.ZipFile(path) as archive:

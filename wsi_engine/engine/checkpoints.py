@@ -105,7 +105,7 @@ class WorkFolder(NamedTuple):
         return Checkpoint(*checkpoint)
 
     def _require_usable(self) -> None:
-        """Workers that join during a run missed its first check, and get this one."""
+        """Check this worker's code and view of the folder. One that joins late has missed the run's first check."""
         if self.code != code_hash() or not (self.path / OPEN).exists():
             fault = "runs another wsi-engine" if self.code != code_hash() else f"does not see {self.path}"
             raise WsiEngineError(f"A worker on {socket.gethostname()} {fault}. Stop that worker, and run again.")

@@ -40,7 +40,9 @@ class Cohort:
         self.second_tries: list[SlideRequest] = []
 
     def run(self, requests: Sequence[SlideRequest]) -> None:
-        """Other slides may be to blame for a crash or a lack of memory, so such a slide gets a second try alone.
+        """Process all requests.
+
+        Other slides may be to blame for a crash or a lack of memory, so such a slide gets a second try alone.
 
         So does one whose files were lost, which are then computed again.
         """
@@ -60,7 +62,10 @@ class Cohort:
             raise WsiEngineError(f"{cause} {RESUME}") from error
 
     def _stream(self, requests: Sequence[SlideRequest]) -> None:
-        """Slides overlap, so that one slide's serial steps leave no worker idle. Workers may join and leave."""
+        """Keep several slides in flight, so that their serial steps leave no worker idle.
+
+        Workers may join and leave.
+        """
         waiting, pool = list(reversed(requests)), ThreadPoolExecutor(MOST_SLIDES_AT_ONCE)
         running: set[Future] = set()
         try:

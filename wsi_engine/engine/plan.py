@@ -78,7 +78,7 @@ class SlidePlan:
         return self._batched(tasks, PROBABILITIES_SHARE)
 
     def find_calculi(self, survey: Survey, shared: TaskRef, model: Future, probabilities: Blocks) -> Blocks:
-        """Also add the tasks that store the survey's masks. `shared` is the survey in the graph."""
+        """Add the tasks that find calculi, and those that store the masks. `shared` is the survey in the graph."""
         tasks = {}
         for block in outline.outline_blocks(runs.unite([self.tissue, *survey.flaws.values()]), self.geometry):
             glands = probabilities.touching(calculi.surroundings(block))

@@ -43,7 +43,7 @@ class Box(NamedTuple):
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
     def center(self) -> "Box":
-        """The middle pixel."""
+        """Return the middle pixel."""
         return Box(0, 0, 1, 1).shift((self.left + self.right) // 2, (self.top + self.bottom) // 2)
 
     def clip(self, other: "Box") -> "Box":
@@ -64,22 +64,22 @@ class Box(NamedTuple):
         return Box(self.left + x, self.top + y, self.right + x, self.bottom + y)
 
     def relative_to(self, other: "Box") -> "Box":
-        """This box, counted from the other's corner."""
+        """Return this box, counted from the other's corner."""
         return self.shift(-other.left, -other.top)
 
     def times(self, factor: int) -> "Box":
         return Box(*(edge * factor for edge in self))
 
     def cells(self, size: int) -> "Box":
-        """The cells of a grid of this size that the box touches."""
+        """Return the cells of a grid of this size that the box touches."""
         return Box(self.left // size, self.top // size, ceil_div(self.right, size), ceil_div(self.bottom, size))
 
     def align(self, size: int) -> "Box":
-        """This box, grown to multiples of `size`."""
+        """Return this box, grown to multiples of `size`."""
         return self.cells(size).times(size)
 
     def blocks(self, size: int) -> Iterator["Box"]:
-        """The whole squares of a grid anchored at (0, 0) that the box touches, row by row."""
+        """Yield the whole squares of a grid anchored at (0, 0) that the box touches, row by row."""
         cells = self.cells(size)
         for row in range(cells.top, cells.bottom):
             for column in range(cells.left, cells.right):

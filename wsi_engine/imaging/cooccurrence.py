@@ -11,7 +11,7 @@ STATISTICS = (
 
 
 def cooccurrence(levels: np.ndarray, mask: np.ndarray, count: int = LEVELS) -> np.ndarray:
-    """Symmetric, normalized matrices for the four directions and their mean, shape (5, count, count)."""
+    """Return symmetric, normalized matrices for the four directions and their mean, shape (5, count, count)."""
     padded = np.pad(np.where(mask, levels, count).astype(np.intp), 1, constant_values=count)  # an extra level: outside
     first, matrices = padded[1:-1, 1:-1][mask] * (count + 1), []
     for down, right in OFFSETS:
@@ -22,7 +22,7 @@ def cooccurrence(levels: np.ndarray, mask: np.ndarray, count: int = LEVELS) -> n
 
 
 def statistics(matrix: np.ndarray) -> np.ndarray:
-    """The 14 STATISTICS of one matrix. Energy is the sum of squares, and entropies are in bits."""
+    """Return the 14 STATISTICS of one matrix. Energy is the sum of squares, and entropies are in bits."""
     rows, columns = np.nonzero(matrix)
     shares = matrix[rows, columns]
     sums, differences = rows + columns, abs(rows - columns)

@@ -9,7 +9,7 @@ STEPS_PER_BIT = 64
 
 
 def local_entropy(rgb: np.ndarray) -> np.ndarray:
-    """The entropy of each 3 × 3 window, averaged over the color channels, in bytes of 1/STEPS_PER_BIT bit.
+    """Return the entropy of each 3 × 3 window, averaged over the color channels, in bytes of 1/STEPS_PER_BIT bit.
 
     The result lacks one pixel a side.
     """
@@ -24,7 +24,10 @@ def local_entropy(rgb: np.ndarray) -> np.ndarray:
 
 @kernel
 def _multiply_counts(levels: np.ndarray, products: np.ndarray) -> None:
-    """Entropy is the mean of -log(share of the window equal to a pixel), so it needs no histogram."""
+    """Multiply, over a window, how often each of its pixels' values occurs in it.
+
+    Entropy is the mean of -log(share of the window equal to a pixel), so it needs no histogram.
+    """
     counts = np.empty(products.shape[1], np.uint8)
     for y in range(len(products)):
         line = products[y]
@@ -44,7 +47,7 @@ def _multiply_counts(levels: np.ndarray, products: np.ndarray) -> None:
 
 
 def otsu(histogram: np.ndarray) -> int:
-    """The highest value of the lower class, for the split with the most variance between the two."""
+    """Return the highest value of the lower class, for the split with the most variance between the two."""
     below, mass = np.cumsum(histogram, dtype=float), np.cumsum(histogram * np.arange(len(histogram)), dtype=float)
     weights = below * (below[-1] - below)
     between = np.divide(

@@ -32,7 +32,7 @@ class Exposure(NamedTuple):
 
 
 def sample_squares(rgba: np.ndarray) -> np.ndarray:
-    """What `measure_exposure` takes from an image: the RGB of its scanned squares, shape (count, pixels, 3)."""
+    """Return what `measure_exposure` takes from an image: the RGB of its scanned squares, shape (count, pixels, 3)."""
     sampled = rgba[::2, ::2]
     rows, columns = (size // SQUARE for size in sampled.shape[:2])
     squares = sampled[: rows * SQUARE, : columns * SQUARE].reshape(rows, SQUARE, columns, SQUARE, 4).swapaxes(1, 2)
@@ -55,7 +55,7 @@ def measure_exposure(samples: Iterable[np.ndarray], glass: Color | None = None) 
 
 
 def is_stained(rgb: np.ndarray, glass: Color) -> np.ndarray:
-    """Which colors hold any hematoxylin or eosin."""
+    """Tell which colors hold any hematoxylin or eosin."""
     balanced = _balanced(rgb[..., :3], glass)
     return (magenta(balanced) >= FAINTEST_STAIN) & (balanced[..., 1] < 245)
 
@@ -72,7 +72,7 @@ def _glass_color(squares: np.ndarray, elsewhere: Color | None) -> Color:
 
 
 def _bare_glass(squares: np.ndarray) -> Color | None:
-    """The color of the squares that are flat and among the brightest, if there are any.
+    """Return the color of the squares that are flat and among the brightest, if there are any.
 
     Single pixels can be brighter than glass, since scanners sharpen the edges of tissue.
     """
@@ -93,7 +93,7 @@ def _bare_glass(squares: np.ndarray) -> Color | None:
 
 
 def _brightest_specks(rgb: np.ndarray) -> Color:
-    """They still hold some stain, which absorbs green most and red least."""
+    """Estimate the glass from the brightest pixels. They still hold stain, which absorbs green most and red least."""
     red, green, blue = np.percentile(rgb, 100 * (1 - LEAST_GLASS_SHARE), axis=0, method="lower").astype(float).tolist()
     if (red + blue) / 2 > green * (1 + STRONGEST_TINT):
         return (max(red, blue),) * 3
@@ -101,14 +101,14 @@ def _brightest_specks(rgb: np.ndarray) -> Color:
 
 
 def standardize(rgba: np.ndarray, exposure: Exposure) -> np.ndarray:
-    """A copy of an image, as it would be with white glass and the standard density of stain."""
+    """Return a copy of an image, as it would be with white glass and the standard density of stain."""
     words = _look_up(np.ascontiguousarray(as_words(rgba)), _level_tables(exposure))
     return words[..., None].view(np.uint8)
 
 
 @lru_cache(maxsize=16)
 def _level_tables(exposure: Exposure) -> np.ndarray:
-    """For red, green and blue, the standard value of each level, shifted to its place in a pixel's word."""
+    """Return, for red, green and blue, the standard value of each level, shifted to its place in a pixel's word."""
     transmitted = np.minimum(np.arange(256) / np.array(exposure.glass)[:, None], 1)
     return np.rint(255 * transmitted ** (1 / exposure.density)).astype(np.uint32) << np.array(
         [[0], [8], [16]], np.uint32
@@ -129,7 +129,7 @@ def _look_up(words: np.ndarray, tables: np.ndarray) -> np.ndarray:
 
 
 def bright_pixels(standard: np.ndarray, box: Box) -> np.ndarray:
-    """Where a box of a standard image is as bright as glass or lumen."""
+    """Mark where a box of a standard image is as bright as glass or lumen."""
     return _bright(np.ascontiguousarray(as_words(standard)[box.slices[0]]).view(np.int32), box.left, box.width)
 
 

@@ -8,7 +8,7 @@ INTENSITY_BINS = 18
 
 
 def count_intensities(image: np.ndarray, foreground: np.ndarray, cell: int) -> np.ndarray:
-    """Histograms of bytes in INTENSITY_BINS equal bins, with shape (rows, columns, bins)."""
+    """Return histograms of bytes in INTENSITY_BINS equal bins, with shape (rows, columns, bins)."""
     return count_cells(image, foreground, cell, INTENSITY_BINS, INTENSITY_BINS)
 
 

@@ -23,7 +23,7 @@ class Taps(NamedTuple):
 
 
 def cubic_taps(positions: np.ndarray, last: int) -> Taps:
-    """Keys' cubic (a = -0.5) on grid lines 0 to `last`, with the outer lines repeated."""
+    """Return Keys' cubic (a = -0.5) on grid lines 0 to `last`, with the outer lines repeated."""
     before = np.floor(positions)
     if (before == positions).all():
         return _taps(before, np.array([0]), np.ones((len(positions), 1)), last)
@@ -40,14 +40,14 @@ def linear_taps(positions: np.ndarray, last: int) -> Taps:
 
 
 def gaussian_taps(positions: np.ndarray, sd: float, last: int) -> Taps:
-    """They reach at least as far as `linear_taps`, and are not normalized."""
+    """Return a Gaussian's taps. They reach at least as far as `linear_taps`, and are not normalized."""
     before, radius = np.floor(positions), int(2.5 * sd)
     offsets = np.arange(-radius, radius + 2)
     return _taps(before, offsets, np.exp(-0.5 * (((positions - before)[:, None] - offsets) / max(sd, 0.5)) ** 2), last)
 
 
 def sum_taps(start: int, stop: int, size: int, last: int) -> Taps:
-    """The sums of so many grid lines each, from the sum numbered `start` up to `stop`."""
+    """Return the sums of so many grid lines each, from the sum numbered `start` up to `stop`."""
     return _taps(np.arange(start, stop) * size, np.arange(size), np.ones((stop - start, size)), last)
 
 

@@ -40,12 +40,12 @@ class Thresholds(NamedTuple):
 
 
 def _maps(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Entropy, and green, where both stains are darkest."""
+    """Return entropy, and green, where both stains are darkest."""
     return local_entropy(np.pad(rgba, ((1, 1), (1, 1), (0, 0)), "edge")), np.ascontiguousarray(rgba[..., 1])
 
 
 def find_thresholds(samples: Iterable[np.ndarray]) -> Thresholds:
-    """Otsu's, on the tissue of RGBA samples of one slide, after adding as much bare glass as there is tissue.
+    """Find Otsu's thresholds on the tissue of RGBA samples of one slide, with as much bare glass added.
 
     Otherwise a slide with few lumina would have its nuclei split from its cytoplasm.
     """
@@ -82,7 +82,7 @@ class Body(NamedTuple):
 
 
 def find_lumina(rgba: np.ndarray, tissue: np.ndarray, thresholds: Thresholds) -> tuple[np.ndarray, list[Body]]:
-    """The mask of lumina with their contents, and the candidates. Those REACH from the border are whole."""
+    """Return the mask of lumina with their contents, and the candidates. Those REACH from the border are whole."""
     entropy, gray = _maps(rgba)
     extent, clear, smooth = Box.of_shape(gray.shape), gray > thresholds.gray, entropy <= thresholds.smooth
     bodies = _bodies(gray, clear, smooth, tissue)
@@ -103,7 +103,7 @@ def _is_stained(body: Body, rgba: np.ndarray) -> bool:
 
 
 def _wall(box: Box, lumina: np.ndarray) -> np.ndarray:
-    """Where rays from the center of a box leave the lumina, counted from its corner. Some may never do so."""
+    """Find where rays from the center of a box leave the lumina, counted from its corner. Some may never do so."""
     points = _RAY_STEPS + box.center()[:2]
     seen = points[:, :-WALL_DEPTH].clip(0, np.subtract(lumina.shape[::-1], 1))
     is_wall = ~lumina[seen[..., 1], seen[..., 0]] & (seen == points[:, :-WALL_DEPTH]).all(axis=2)
@@ -112,7 +112,10 @@ def _wall(box: Box, lumina: np.ndarray) -> np.ndarray:
 
 
 def _bodies(gray: np.ndarray, clear: np.ndarray, smooth: np.ndarray, tissue: np.ndarray) -> list[Body]:
-    """A body that touches the wall or another comes free under a wider erosion. The narrowest that fits wins."""
+    """Find the candidates.
+
+    A body that touches the wall or another comes free under a wider erosion. The narrowest that fits wins.
+    """
     solid = close_disk(~clear & tissue, 1)  # across the cracks between layers
     # A body that fills its lumen comes free where smoothness ends, because a wall has nuclei.
     even = [(solid & close_disk(smooth & solid, gap), neck) for gap, neck in ((1, NECKS[1]), (2.5, NECKS[2]))]
@@ -135,7 +138,7 @@ def _bodies(gray: np.ndarray, clear: np.ndarray, smooth: np.ndarray, tissue: np.
 
 
 def _split_at_waists(shape: np.ndarray) -> list[np.ndarray]:
-    """The parts of a shape that is somewhere less than half as wide as at its widest, or none."""
+    """Return the parts of a shape that is somewhere less than half as wide as at its widest, or none."""
     from scipy import ndimage
 
     depth = ndimage.distance_transform_edt(shape)
@@ -163,7 +166,12 @@ def _measure(
         return None
     rim &= tissue
     return Body(
-        box, outline, _share(is_empty, rim), _share(smooth & ~clear, rim), _share(smooth, shape), _fullness(outline)
+        box,
+        outline,
+        clear_rim=_share(is_empty, rim),
+        smooth_rim=_share(smooth & ~clear, rim),
+        smooth_share=_share(smooth, shape),
+        fullness=_fullness(outline),
     )
 
 
@@ -172,7 +180,7 @@ def _share(marked: np.ndarray, of: np.ndarray) -> float:
 
 
 def _opened(mask: np.ndarray, neck: int, smooth: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
-    """The fairly smooth parts of a mask that an erosion sets free, each grown back to size, with room for its rim."""
+    """Yield the fairly smooth parts of a mask that an erosion frees, grown back to size, with room for a rim."""
     extent = Box.of_shape(mask.shape)
     cores = runs.find_runs(~dilate_disk(~mask, neck))
     component = runs.components(cores, False)

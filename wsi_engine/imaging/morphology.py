@@ -15,7 +15,7 @@ def dilate_disk(mask: np.ndarray, radius: float) -> np.ndarray:
 
 
 def pack(mask: np.ndarray, spare: int = 0) -> np.ndarray:
-    """Rows of 64-bit words, with room for `spare` more pixels."""
+    """Return rows of 64-bit words, with room for `spare` more pixels."""
     packed = np.zeros((len(mask), (mask.shape[1] + spare + 63) // 64 * 8), np.uint8)
     packed[:, : (mask.shape[1] + 7) // 8] = np.packbits(mask, axis=1, bitorder="little")
     return packed.view("<u8")
@@ -27,7 +27,7 @@ def _unpack(words: np.ndarray, width: int) -> np.ndarray:
 
 @kernel
 def _dilate(words: np.ndarray, radius: float) -> np.ndarray:
-    """A disk is a stack of rows, so widen each row pixel by pixel, and lay each width above and below it."""
+    """Dilate packed rows with a disk: widen each row pixel by pixel, and lay each width above and below it."""
     height, length = words.shape
     dilated = np.zeros_like(words)
     row, wider = np.zeros(length + 2, np.uint64), np.zeros(length + 2, np.uint64)

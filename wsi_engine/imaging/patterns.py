@@ -44,7 +44,7 @@ def _bicubic(a: float, b: float, c: float, d: float, e: float, f: float, g: floa
 
 
 def pattern_codes(image: np.ndarray, points: int, radius: int, variance_edges: np.ndarray) -> np.ndarray:
-    """Each pixel's bin in the joint histogram: variance bin × (points + 2) + uniform pattern.
+    """Return each pixel's bin in the joint histogram: variance bin × (points + 2) + uniform pattern.
 
     The result lacks `radius + 1` pixels a side.
     """

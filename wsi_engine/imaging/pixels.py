@@ -12,7 +12,7 @@ UNSCANNED = np.uint32(0x00FFFFFF)
 
 
 def as_words(rgba: np.ndarray) -> np.ndarray:
-    """The same memory as one number a pixel, with red in the lowest byte."""
+    """View RGBA as one number a pixel, with red in the lowest byte."""
     return rgba.view("<u4")[..., 0]
 
 
@@ -28,11 +28,11 @@ def from_image(image: Image.Image) -> np.ndarray:
 
 
 def as_image(rgba: np.ndarray) -> Image.Image:
-    """An image whose four channels Pillow filters alike, without weighting by alpha."""
+    """Return an image whose four channels Pillow filters alike, without weighting by alpha."""
     rgba = np.ascontiguousarray(rgba)
     return Image.frombuffer("RGBX", (rgba.shape[1], rgba.shape[0]), rgba.data, "raw", "RGBX", 0, 1)  # type: ignore[arg-type]
 
 
 def magenta(rgb: np.ndarray) -> np.ndarray:
-    """How far green lies below red and blue. Both stains absorb green; glass, dust and shadows are gray."""
+    """Measure how far green lies below red and blue. Both stains absorb green; glass, dust and shadows are gray."""
     return ((rgb[..., 0].astype(np.int16) + rgb[..., 2]) >> 1) - rgb[..., 1]

@@ -28,7 +28,7 @@ class Quality(IntEnum):
 
 
 def mark_runs(rgba: np.ndarray) -> Runs:
-    """Areas of a color that hematoxylin and eosin cannot make, with their fringe."""
+    """Return areas of a color that hematoxylin and eosin cannot make, with their fringe."""
     marks = runs.drop_small(runs.find_runs(close_disk(_foreign_colors(rgba), 1.5)), SMALLEST_MARK)
     if not len(marks):
         return marks
@@ -37,7 +37,7 @@ def mark_runs(rgba: np.ndarray) -> Runs:
 
 @kernel
 def _foreign_colors(rgba: np.ndarray) -> np.ndarray:
-    """Both stains absorb green most, and let some blue through."""
+    """Mark the colors that are not H&E. Both stains absorb green most, and let some blue through."""
     foreign = np.empty(rgba.shape[:2], np.bool_)
     for y in range(len(rgba)):
         words, line = rgba[y].reshape(-1).view(np.int32), foreign[y]
@@ -51,7 +51,7 @@ def _foreign_colors(rgba: np.ndarray) -> np.ndarray:
 
 
 def blurred_cells(green: np.ndarray, stained: np.ndarray) -> np.ndarray:
-    """Which squares of BLUR_CELL pixels are out of focus.
+    """Mark the squares of BLUR_CELL pixels that are out of focus.
 
     Fine detail is measured against coarser detail. Smooth stroma has little of both, and blur takes only the fine.
     """
@@ -62,7 +62,7 @@ def blurred_cells(green: np.ndarray, stained: np.ndarray) -> np.ndarray:
 
 @kernel
 def _detail(green: np.ndarray, stained: np.ndarray) -> np.ndarray:
-    """For each cell, on every third row: squared second differences, squared differences over 4 pixels, pixels."""
+    """Sum for each cell, on every third row: squared second differences, those over 4 pixels, and pixels."""
     height, width = green.shape
     sums = np.zeros((-(-height // BLUR_CELL), -(-width // BLUR_CELL), 3), np.int64)
     for y in range(2, height - 2, 3):  # out of step with JPEG's blocks
@@ -78,7 +78,7 @@ def _detail(green: np.ndarray, stained: np.ndarray) -> np.ndarray:
 
 
 def fat_runs(clear: np.ndarray) -> Runs:
-    """Clusters of round, empty cells with walls far thinner than any epithelium."""
+    """Find clusters of round, empty cells with walls far thinner than any epithelium."""
     extent = Box.of_shape(clear.shape)
     cores = runs.find_runs(~dilate_disk(~clear, NECK))
     component = runs.components(cores, False)

@@ -17,7 +17,7 @@ EMPTY = Runs(np.empty((0, 3), np.int32))
 
 
 def find_runs(mask: np.ndarray, left: int = 0, top: int = 0) -> Runs:
-    """The runs of a boolean mask whose corner lies at (left, top)."""
+    """Return the runs of a boolean mask whose corner lies at (left, top)."""
     words = pack(mask, spare=1)
     before = words << np.uint64(1)
     before[:, 1:] |= words[:, :-1] >> np.uint64(63)
@@ -40,7 +40,7 @@ def _pair_edges(edges: np.ndarray, count: int, left: int, top: int) -> np.ndarra
 
 
 def positions(runs: Runs) -> np.ndarray:
-    """One number for each run's start, which grows in reading order."""
+    """Return one number for each run's start, which grows in reading order."""
     return (runs[:, 0].astype(np.int64) << 32) + runs[:, 1]
 
 
@@ -99,7 +99,7 @@ def bounds(runs: Runs) -> Box:
 
 
 def invert(runs: Runs, box: Box) -> Runs:
-    """The runs of everything in the box that the mask leaves out."""
+    """Return the runs of everything in the box that the mask leaves out."""
     return Runs(_gaps(crop(runs, box), *box))
 
 
@@ -122,7 +122,7 @@ def _gaps(runs: Runs, left: int, top: int, right: int, bottom: int) -> np.ndarra
 
 @kernel
 def components(runs: Runs, diagonal: bool) -> np.ndarray:
-    """For each run, the index of the first run of its connected component."""
+    """Return, for each run, the index of the first run of its connected component."""
     parent = np.arange(len(runs))
     above = 0
     for index in range(len(runs)):
@@ -148,7 +148,7 @@ def _root(parent: np.ndarray, index: int) -> int:
 
 
 def component_totals(component: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each run, the sum of a value over the runs of its component."""
+    """Return, for each run, the sum of a value over the runs of its component."""
     return np.bincount(component, values)[component]
 
 
@@ -171,12 +171,12 @@ def fill(image: np.ndarray, runs: Runs, value: object, left: int, top: int, scal
 
 def to_mask(runs: Runs, box: Box) -> np.ndarray:
     mask = np.zeros(box.shape, bool)
-    fill(mask, runs, True, box.left, box.top, 1)
+    fill(mask, runs, True, left=box.left, top=box.top, scale=1)
     return mask
 
 
 def contains(runs: Runs, points: np.ndarray) -> np.ndarray:
-    """Whether each row of (x, y) lies in the mask."""
+    """Tell whether each row of (x, y) lies in the mask."""
     if not len(runs):
         return np.zeros(len(points), bool)
     x, y = points.astype(np.int64).T
@@ -185,13 +185,13 @@ def contains(runs: Runs, points: np.ndarray) -> np.ndarray:
 
 
 def coarsen(runs: Runs, size: int) -> Runs:
-    """The square cells that the mask touches."""
+    """Return the square cells that the mask touches."""
     return unite([Runs((runs + np.array([0, 0, size - 1], np.int32)) // size)])
 
 
 @kernel
 def measure_components(runs: Runs, component: np.ndarray, marked: np.ndarray) -> np.ndarray:
-    """Left, top, right, bottom, area and marked area of each component, in the row of its first run."""
+    """Return left, top, right, bottom, area and marked area of each component, in the row of its first run."""
     measures = np.zeros((len(runs), 6), np.int64)
     for index in range(len(runs)):
         y, start, stop = runs[index, 0], runs[index, 1], runs[index, 2]

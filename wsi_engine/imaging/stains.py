@@ -75,7 +75,7 @@ def _from_lab(lightness: float, a: float, b: float) -> tuple[int, int, int]:
 
 @kernel
 def to_lab(colors: np.ndarray) -> np.ndarray:
-    """CIELAB of a list of RGB bytes."""
+    """Return CIELAB of a list of RGB bytes."""
     lab = np.empty((len(colors), 3))
     for index in range(len(colors)):
         lab[index] = _to_lab(colors[index, 0], colors[index, 1], colors[index, 2])
@@ -89,7 +89,7 @@ def _gray(red: int, green: int, blue: int) -> float:
 
 @kernel
 def _table_entry(color: int, gain: np.ndarray, offset: np.ndarray) -> int:
-    """Bytes of hematoxylin, eosin, brightness, and a mark that the entry is filled."""
+    """Return bytes of hematoxylin, eosin, brightness, and a mark that the entry is filled."""
     red, green, blue = color & 255, (color >> 8) & 255, color >> 16
     white = _gray(red, green, blue) > WHITE_GRAY
     lightness, a, b = _to_lab(red, green, blue)
@@ -128,7 +128,7 @@ def _look_up(
 
 @lru_cache(maxsize=3)
 def _color_table(source: Stain, target: Stain) -> np.ndarray:
-    """An entry for each of the 2^24 colors. It is filled when its color first turns up."""
+    """Return an entry for each of the 2^24 colors. It is filled when its color first turns up."""
     return np.zeros(1 << 24, np.uint32)
 
 
@@ -151,14 +151,14 @@ def _planes(rgba: np.ndarray, box: Box, source: Stain, target: Stain, count: int
 
 
 def stain_of(images: Iterable[np.ndarray], glass: Color | None = None) -> Stain:
-    """The statistics and the exposure of some RGBA images of one slide."""
+    """Return the statistics and the exposure of some RGBA images of one slide."""
     samples = [(sample_colors(image), sample_squares(image)) for image in images]
     stain = measure_stain(np.concatenate([np.empty((0, 4), np.uint8), *(colors for colors, _ in samples)]))
     return stain._replace(exposure=measure_exposure((squares for _, squares in samples), glass))
 
 
 def measure_stain(colors: np.ndarray) -> Stain:
-    """The statistics of the stained colors in a list of RGBA.
+    """Return the statistics of the stained colors in a list of RGBA.
 
     A color's weight hardly grows with how common it is. A plain mean would darken with the share of
     tumor, and normalization would then change the look of every gland on the slide.
@@ -177,7 +177,7 @@ def measure_stain(colors: np.ndarray) -> Stain:
 
 
 def _crowding(scores: np.ndarray) -> np.ndarray:
-    """For each z-scored color, the share of all colors that lie within about a third of a standard deviation."""
+    """Return, for each z-scored color, the share of all colors within about a third of a standard deviation."""
     side = 41
     places = np.ravel_multi_index(tuple(np.rint(scores * 5).astype(np.int64).T + side // 2), (side,) * 3, "clip")
     counts = np.bincount(places, minlength=side**3).reshape((side,) * 3)
@@ -187,5 +187,5 @@ def _crowding(scores: np.ndarray) -> np.ndarray:
 
 
 def sample_colors(rgba: np.ndarray) -> np.ndarray:
-    """The colors that `measure_stain` takes from an image."""
+    """Return the colors that `measure_stain` takes from an image."""
     return rgba[::8, ::8].reshape(-1, 4)

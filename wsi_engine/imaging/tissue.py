@@ -17,7 +17,7 @@ SMALLEST_FRAGMENT_MM2 = 0.002
 
 
 def stained_mask(standard: np.ndarray, density: float) -> np.ndarray:
-    """Where H&E is, in the standard image of a scan with this stain density. Exact at 8 pixels from the border.
+    """Mark H&E in the standard image of a scan with this stain density. It is exact 8 pixels from the border.
 
     JPEG smears color past an edge. So a pixel needs half the stain of the strongest near it, and a
     faint one must also be darker than the glass.
@@ -49,7 +49,7 @@ def _stained(words: np.ndarray, faintest: int) -> np.ndarray:
 
 
 def section_mask(stained: Runs, unscanned: Runs, extent: Box, pixel_mm2: float) -> Runs:
-    """The runs of the section: stained runs and the lumens and cysts they enclose, without specks."""
+    """Return the runs of the section: stained runs and the lumens and cysts they enclose, without specks."""
     gaps = runs.invert(stained, extent.grow(1))
     component = runs.components(gaps, False)
     outside = (component == 0) | (runs.component_totals(component, runs.lengths(gaps)) * pixel_mm2 > LARGEST_CYST_MM2)

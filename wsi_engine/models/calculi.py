@@ -60,16 +60,16 @@ class CalculusModel:
         return {"center": self.center, "projection": self.projection, **svm, **limits}
 
     def admits(self, site: Site) -> bool:
-        """Whether a candidate passes the screening."""
+        """Tell whether a candidate passes the screening."""
         return self.limits is None or self.limits.admit(site)
 
     def score(self, features: np.ndarray) -> np.ndarray:
-        """From 0 to 1 for each row of all features. Above 0.5 is a calculus."""
+        """Score each row of all features from 0 to 1. Above 0.5 is a calculus."""
         chosen = features[:, feature_columns(self.settings)]
         return sigmoid(SLOPE * self.svm.decide((chosen - self.center) @ self.projection))
 
     def select(self, bodies: Iterable[Body], read: Callable[[Box], np.ndarray], glands: GlandMap) -> list[Calculus]:
-        """The calculi among the candidates. `read` is as for `read_body`."""
+        """Return the calculi among the candidates. `read` is as for `read_body`."""
         calculi = []
         for body in bodies:
             if self.admits(glands.site(body)):
@@ -81,7 +81,7 @@ class CalculusModel:
 
 
 def reduce_image(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An image at a tissue model's pixel size, reduced for candidates and for their features."""
+    """Return an image at a tissue model's pixel size, reduced for candidates and for their features."""
     extents = {factor: Box.of_shape(rgba.shape).cells(factor) for factor in (SHRINK, SHRINK // ZOOM)}
     coarse, fine = (
         ResampledPlane(ArrayPlane(rgba), (factor, factor), box).read(box) for factor, box in extents.items()
@@ -92,7 +92,7 @@ def reduce_image(rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def image_candidates(
     coarse: np.ndarray, fine: np.ndarray, thresholds: Thresholds
 ) -> tuple[list[Body], Callable[[Box], np.ndarray]]:
-    """The candidates of an image in memory, given at their own pixel size and ZOOM times finer, and a `read`."""
+    """Return the candidates of an image in memory, given at their own pixel size and ZOOM times finer, and a `read`."""
     extent = Box.of_shape(coarse.shape)
     mirrored = read_mirrored(ArrayPlane(coarse).read, extent, extent.grow(IMAGE_MARGIN))
     _, bodies = lumina.find_lumina(mirrored, np.ones(mirrored.shape[:2], bool), thresholds)
@@ -101,7 +101,7 @@ def image_candidates(
 
 
 def image_glands(probabilities: np.ndarray, step: int) -> GlandMap:
-    """The map for `image_candidates`, from a tissue model's probabilities of the whole image."""
+    """Return the map for `image_candidates`, from a tissue model's probabilities of the whole image."""
     return GlandMap.sample(probabilities, step).mirrored(IMAGE_MARGIN)
 
 

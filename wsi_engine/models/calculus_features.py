@@ -20,12 +20,12 @@ FEATURE_SETS = {"paper": PAPER, "shape": SHAPE, "all": np.concatenate([PAPER, SH
 
 
 def read_body(body: Body, read: Callable[[Box], np.ndarray]) -> np.ndarray:
-    """The pixels of a body's box. `read` gives the RGBA of a box at ZOOM times the body's resolution."""
+    """Return the pixels of a body's box. `read` gives the RGBA of a box at ZOOM times the body's resolution."""
     return read(body.box.times(ZOOM))
 
 
 def body_features(body: Body, pixels: np.ndarray, wanted: np.ndarray = EVERY_FEATURE) -> np.ndarray:
-    """A row of every feature, from what `read_body` gives. A group of features that is not wanted is NaN."""
+    """Return a row of every feature, from what `read_body` gives. A group of features that is not wanted is NaN."""
     from scipy import ndimage
 
     rgb = pixels[..., :3].astype(np.float32)
@@ -75,7 +75,7 @@ def _shape_and_layers(crop: _Crop) -> np.ndarray:
     stain = 255 - gray[inner].mean()
 
     def layering(where: np.ndarray) -> float:
-        """The share of the contrast that runs inward: 1 for concentric layers, 0.5 for grain."""
+        """Return the share of the contrast that runs inward: 1 for concentric layers, 0.5 for grain."""
         return (inward[where] ** 2).sum() / ((slope[where] ** 2).sum() + 1e-6)
 
     return np.array(
@@ -101,7 +101,10 @@ def _shape_and_layers(crop: _Crop) -> np.ndarray:
 
 
 def _fine_structure(crop: _Crop) -> np.ndarray:
-    """A calculus is glassy or layered, and has a clean edge. Secretions are granular, and stroma has nuclei."""
+    """Measure grain, curvature, outline and hue.
+
+    A calculus is glassy or layered, and has a clean edge. Secretions are granular, and stroma has nuclei.
+    """
     from scipy import ndimage
 
     fine, smooth = (ndimage.gaussian_filter(crop.gray, sd) for sd in (0.7, 1.3))
@@ -121,7 +124,7 @@ def _fine_structure(crop: _Crop) -> np.ndarray:
 
 
 def _grain(crop: _Crop, fine: np.ndarray, outline: np.ndarray) -> list[float]:
-    """From the structure tensor: layers and a clean edge have one direction at each place."""
+    """Measure the structure tensor. Layers and a clean edge have one direction at each place."""
     from scipy import ndimage
 
     down, across = np.gradient(fine)
@@ -138,7 +141,7 @@ def _grain(crop: _Crop, fine: np.ndarray, outline: np.ndarray) -> list[float]:
 
 
 def _curvature(crop: _Crop, smooth: np.ndarray, outline: np.ndarray) -> list[float]:
-    """From second derivatives: granules and nuclei curve both ways, and their contours bend sharply."""
+    """Measure second derivatives. Granules and nuclei curve both ways, and their contours bend sharply."""
     down, across = np.gradient(smooth)
     (down_down, mixed), across_across = np.gradient(down), np.gradient(across, axis=1)
     slope = np.hypot(down, across) + 1e-2
@@ -156,7 +159,7 @@ def _curvature(crop: _Crop, smooth: np.ndarray, outline: np.ndarray) -> list[flo
 
 
 def _outline(crop: _Crop, smooth: np.ndarray, rounded: np.ndarray, outline: np.ndarray) -> list[float]:
-    """How long and how ragged it is, how well the picture's edges follow it, and how dark the rim is."""
+    """Measure how long and ragged the outline is, how well the picture's edges follow it, and how dark the rim is."""
     (down, across), (in_down, in_across) = ([part[outline] for part in np.gradient(each)] for each in (smooth, rounded))
     along = (down * in_across - across * in_down) / (np.hypot(in_down, in_across) + 1e-6)
     shorter, longer = np.linalg.eigvalsh(np.cov(np.nonzero(crop.body.mask)) + np.eye(2) / 12)
@@ -170,7 +173,7 @@ def _outline(crop: _Crop, smooth: np.ndarray, rounded: np.ndarray, outline: np.n
 
 
 def _hue(crop: _Crop) -> list[float]:
-    """The shares of red and green in the optical density. Hematoxylin raises red's, and blood lowers it."""
+    """Return the shares of red and green in the optical density. Hematoxylin raises red's, and blood lowers it."""
     from scipy import ndimage
 
     density = -np.log((crop.rgb + 1) / 256)
@@ -186,11 +189,11 @@ def _hue(crop: _Crop) -> list[float]:
 
 
 def _patterns(image: np.ndarray, radius: int, where: np.ndarray) -> np.ndarray:
-    """The roots of the shares of the uniform local binary patterns."""
+    """Return the roots of the shares of the uniform local binary patterns."""
     codes = pattern_codes(np.pad(image, radius + 1, "edge"), PATTERN_POINTS, radius, np.empty(0))
     return np.sqrt(np.bincount(codes[where], minlength=PATTERN_BINS) / where.sum())
 
 
 def _sum_and_gap(first: np.ndarray, second: np.ndarray, mixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of the two eigenvalues of symmetric 2 × 2 matrices."""
+    """Return the sum and the difference of the two eigenvalues of symmetric 2 × 2 matrices."""
     return first + second, np.hypot(first - second, 2 * mixed)

@@ -43,14 +43,14 @@ class GlandMap(NamedTuple):
 
     @classmethod
     def sample(cls, probabilities: np.ndarray, step: int) -> "GlandMap":
-        """From a model's probabilities as bytes, at every `step` pixels from (0, 0)."""
+        """Make the map from a model's probabilities as bytes, at every `step` pixels from (0, 0)."""
         cells = Box.of_shape(probabilities.shape).times(step).cells(CELL)
         rows, columns = (np.arange(size) * CELL // step for size in cells.shape)
         return cls(cells, probabilities[rows[:, None], columns, 1:])
 
     @classmethod
     def join(cls, parts: Iterable["GlandMap"], pixels: Box) -> "GlandMap":
-        """One map of a box of the tissue model's pixels. What no part covers is not epithelium."""
+        """Return one map of a box of the tissue model's pixels. What no part covers is not epithelium."""
         cells = pixels.cells(CELL)
         epithelium = np.zeros((*cells.shape, 2), np.uint8)
         for part in parts:
@@ -58,16 +58,16 @@ class GlandMap(NamedTuple):
         return cls(cells, epithelium)
 
     def placed_at(self, pixels: Box) -> "GlandMap":
-        """Moved to the corner of a box of the tissue model's pixels."""
+        """Move the map to the corner of a box of the tissue model's pixels."""
         return self._replace(cells=self.cells.shift(round(pixels.left / CELL), round(pixels.top / CELL)))
 
     def mirrored(self, margin: int) -> "GlandMap":
-        """Extended by `margin` pixels of the candidates."""
+        """Extend the map by `margin` pixels of the candidates."""
         cells = self.cells.grow(margin * SHRINK // CELL)
         return GlandMap(cells, read_mirrored(self._read, self.cells, cells))
 
     def site(self, body: Body) -> Site:
-        """Some models give a lumen's contents the label of their gland and some do not, so its wall counts as much.
+        """Read the map under a body and in its wall. Only some models give a lumen's contents their gland's label.
 
         Where the wall is out of sight, the map under the body stands in for it.
         """
@@ -80,6 +80,6 @@ class GlandMap(NamedTuple):
         return self.epithelium[cells.relative_to(self.cells).slices]
 
     def _mean(self, points: np.ndarray) -> np.ndarray:
-        """At rows of (x, y), in pixels of the candidates."""
+        """Average the map at rows of (x, y), in pixels of the candidates."""
         xs, ys = ((points * SHRINK + CELL // 2) // CELL - self.cells[:2]).T
         return self.epithelium[ys.clip(0, self.cells.height - 1), xs.clip(0, self.cells.width - 1)].mean(axis=0) / 255

@@ -16,11 +16,11 @@ class Forest(NamedTuple):
     children: np.ndarray
 
     def vote(self, samples: np.ndarray) -> np.ndarray:
-        """The probability of the second class for each row."""
+        """Return the probability of the second class for each row."""
         return _vote(np.ascontiguousarray(samples, np.float32), *self)
 
     def fits(self, features: int) -> bool:
-        """Whether every walk stays inside the arrays and ends. The kernel does not check."""
+        """Tell whether every walk stays inside the arrays and ends. The kernel does not check."""
         count = self.values.size
         layout = [(array.dtype, array.shape) for array in self]
         expected = [(self.roots.size,), (count,), (count,), (count, 2)]
@@ -41,7 +41,7 @@ class Forest(NamedTuple):
 def _vote(
     samples: np.ndarray, roots: np.ndarray, features: np.ndarray, values: np.ndarray, children: np.ndarray
 ) -> np.ndarray:
-    """A sample walks down all trees in step, so that the processor need not wait for one before the next."""
+    """Walk each sample down all trees in step, so that the processor need not wait for one before the next."""
     votes = np.zeros(len(samples), np.float32)
     walking = np.empty(len(roots), np.int32)
     for index in range(len(samples)):

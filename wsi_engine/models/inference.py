@@ -64,13 +64,13 @@ def predict(model: Model, descriptors: FeatureMaps, box: RegionBox) -> Predictio
 
 
 def points_around(box: RegionBox, image: RegionBox, step: int) -> LatticeBox:
-    """The lattice points that the pixels of a box are interpolated from."""
+    """Return the lattice points that the pixels of a box are interpolated from."""
     cells = box.cells(step)
     return cells._replace(right=cells.right + 1, bottom=cells.bottom + 1).clip(image.cells(step))
 
 
 def lattice_probabilities(model: Model, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
-    """Probabilities as bytes, which is how they are stored."""
+    """Return probabilities as bytes, which is how they are stored."""
     probabilities = np.empty((*points.shape, 3), np.uint8)
     for block in Box.of_shape(points.shape).blocks(LARGEST_LATTICE_SIDE):
         part = block.shift(points.left, points.top).clip(points)
@@ -81,7 +81,7 @@ def lattice_probabilities(model: Model, descriptors: FeatureMaps, points: Lattic
 def paint(
     probabilities: np.ndarray, step: int, box: RegionBox, foreground: np.ndarray, threshold: float = CANCER_THRESHOLD
 ) -> np.ndarray:
-    """The labels of a box, from the probabilities at the `points_around` it."""
+    """Return the labels of a box, shape (height, width), from the probabilities at the `points_around` it."""
     rows, columns = np.subtract(box.cells(step).shape, probabilities.shape[:2]) + 1
     stroma, benign, cancer = np.pad(probabilities, ((0, rows), (0, columns), (0, 0)), "edge").transpose(2, 0, 1)
     leads = np.stack([benign.astype(np.int32) + cancer - stroma, cancer_lead(benign, cancer, threshold)], axis=-1)
@@ -89,7 +89,7 @@ def paint(
 
 
 def cancer_lead(benign: np.ndarray, cancer: np.ndarray, threshold: float) -> np.ndarray:
-    """Whole numbers that are positive where cancer's share of the epithelium is above the threshold."""
+    """Return whole numbers that are positive where cancer's share of the epithelium is above the threshold."""
     thousandths = round(1000 * threshold)
     return cancer.astype(np.int32) * (1000 - thousandths) - benign.astype(np.int32) * thousandths
 
@@ -117,7 +117,7 @@ def _paint(leads: np.ndarray, step: int, left: int, top: int, foreground: np.nda
 
 @kernel
 def _across(points: np.ndarray, step: int) -> np.ndarray:
-    """Both leads at each pixel of a lattice row."""
+    """Return both leads at each pixel of a lattice row."""
     leads = np.empty((2, (len(points) - 1) * step), np.int32)
     for lead in range(2):
         for index in range(len(points) - 1):

@@ -80,14 +80,14 @@ class NetworkModel:
         return cls(NetworkHeader.model_validate(settings), arrays)
 
     def adjusted(self, settings: NetworkSettings, head: np.ndarray | None = None) -> "NetworkModel":
-        """The same networks with other settings, and perhaps another head."""
+        """Return the same networks with other settings, and perhaps another head."""
         changed = self.settings.model_copy(
             update={name: getattr(settings, name) for name in NetworkSettings.model_fields}
         )
         return NetworkModel(changed, self.arrays | {"head": self.head if head is None else head})
 
     def without_judge(self) -> "NetworkModel":
-        """The gland network alone, with its own head."""
+        """Return the gland network alone, with its own head."""
         arrays = {"onnx": self.arrays["onnx"], "head": self.judge.gate if self.judge else self.head}
         return NetworkModel(self.settings.model_copy(update={"judge": None}), arrays)
 
@@ -111,7 +111,7 @@ class NetworkModel:
         return Features(foreground, {GRID: descriptors, TISSUE_GRID: tissue})
 
     def predict_probabilities(self, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
-        """Cancer is a property of whole glands and foci, so its log-odds are averaged over the epithelium nearby."""
+        """Apply the head, and average the log-odds of cancer over the epithelium of the gland and the focus."""
         settings, cells = self.settings, descriptors.image.cells(CELL)
         ys, xs = ((np.arange(*ends) * LATTICE_STEP + 0.5) / CELL - 0.5 for ends in (points[1::2], points[::2]))
         axes = (ys, cells.bottom - 1), (xs, cells.right - 1)
@@ -136,7 +136,7 @@ class NetworkModel:
 
 
 def _focus_taps(positions: np.ndarray, last: int) -> tuple[Taps, Taps]:
-    """Along one axis of cells: the wide Gaussian over squares of FOCUS_CELLS, and the sums that make those squares."""
+    """Return, along one axis, the wide Gaussian over squares of FOCUS_CELLS, and the sums that make the squares."""
     in_squares = (positions + 0.5) / FOCUS_CELLS - 0.5
     gaussian = gaussian_taps(in_squares, FOCUS_UM / MPP / CELL / FOCUS_CELLS, last // FOCUS_CELLS)
     return gaussian, sum_taps(gaussian.start, gaussian.stop, FOCUS_CELLS, last)

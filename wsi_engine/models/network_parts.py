@@ -44,7 +44,7 @@ class GlandPart(NamedTuple):
     onnx: bytes
 
     def extract_features(self, packed: np.ndarray) -> np.ndarray:
-        """The descriptors of an image from `network_input`, without its context."""
+        """Return the descriptors of an image from `network_input`, without its context."""
         cells = Box.of_shape(packed.shape).cells(CELL // PACKED)
         descriptors = run_network(self.onnx, packed, (*cells.shape, self.shape.descriptors))
         return descriptors[cells.grow(-self.shape.context // CELL).slices]
@@ -59,7 +59,10 @@ class JudgePart(NamedTuple):
     stroma: np.ndarray  # the descriptors of a window that is not judged
 
     def extract_features(self, packed: np.ndarray, gland_descriptors: np.ndarray, has_tissue: np.ndarray) -> np.ndarray:
-        """The descriptors of a whole number of windows. The last two arguments have a row and column for each cell."""
+        """Return the descriptors of a whole number of windows.
+
+        The last two arguments have a row and column for each cell.
+        """
         epithelium = sigmoid(apply_head(gland_descriptors, self.gate)[..., 0])
         is_wanted = has_tissue & (epithelium >= self.shape.least_epithelium)
         descriptors = np.tile(self.stroma, (*has_tissue.shape, 1))
@@ -72,7 +75,7 @@ class JudgePart(NamedTuple):
 
 @kernel
 def network_input(words: np.ndarray) -> np.ndarray:
-    """RGBA at half the size, with each square of STEM_STRIDE pixels as the channels of one.
+    """Return RGBA at half the size, with each square of STEM_STRIDE pixels as the channels of one.
 
     A convolution over three channels takes several times as long as the same one over these.
     """
@@ -95,14 +98,14 @@ def network_input(words: np.ndarray) -> np.ndarray:
 
 
 def apply_head(descriptors: np.ndarray, head: np.ndarray) -> np.ndarray:
-    """From descriptors along the last axis to two logits: epithelium, and cancer if epithelium."""
+    """Turn descriptors along the last axis into two logits: epithelium, and cancer if epithelium."""
     rows = np.ascontiguousarray(descriptors).reshape(-1, descriptors.shape[-1])
     return _apply_head(rows, head).reshape(*descriptors.shape[:-1], 2)
 
 
 @kernel
 def _apply_head(descriptors: np.ndarray, head: np.ndarray) -> np.ndarray:
-    """Unlike in a BLAS product, a row's logits do not depend on the other rows."""
+    """Multiply row by row. In a BLAS product, a row's logits would depend on the other rows."""
     logits = np.empty((len(descriptors), 2), np.float32)
     for row in range(len(descriptors)):
         epithelium, cancer = head[0, -1], head[1, -1]

@@ -23,7 +23,7 @@ class Svm(NamedTuple):
     intercept: np.ndarray
 
     def decide(self, samples: np.ndarray) -> np.ndarray:
-        """The decision value of each row. Unlike a BLAS product, it does not depend on the other rows."""
+        """Return the decision value of each row. Unlike a BLAS product, it does not depend on the other rows."""
         return _decide(np.ascontiguousarray(samples, np.float32), *self[:4]) + self.intercept
 
     def fits(self, features: int) -> bool:
@@ -73,7 +73,7 @@ def _decide(
 
 @kernel
 def _decay(value: np.float32) -> np.float32:
-    """exp(-value) within 1e-6, in arithmetic that the compiler can vectorize."""
+    """Return exp(-value) within 1e-6, in arithmetic that the compiler can vectorize."""
     real = np.float32
     small = min(value, real(16)) * real(-1 / 16)
     tail = real(1 / 6) + small * (real(1 / 24) + small * real(1 / 120))

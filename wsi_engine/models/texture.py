@@ -43,7 +43,7 @@ class TextureModel(TextureExtractor):
         return sigmoid(SLOPE * decisions).reshape(points.shape)
 
     def cancer(self, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
-        """The forest works at half resolution, so it votes on every other point of the lattice."""
+        """Return the forest's vote. It works at half resolution, so on every other point of the lattice."""
         step = 2 * self.settings.lattice_step
         voting = descriptors.image.cells(step)
         rows = linear_taps(np.arange(points.top, points.bottom) / 2, voting.bottom - 1)

@@ -62,7 +62,7 @@ class Stage(NamedTuple):
     length: int
 
     def at(self, descriptors: FeatureMaps, points: LatticeBox, step: int) -> np.ndarray:
-        """The descriptors, shape (rows, columns, length), at a box of points `step` pixels apart."""
+        """Return the descriptors, shape (rows, columns, length), at a box of points `step` pixels apart."""
         image, half = descriptors.image, self.window // self.stride // 2
         last_row, last_column = (ceil_div(side, self.stride) for side in image.shape)
         rows = cubic_taps(np.arange(points.top, points.bottom) * step / self.stride, last_row)

@@ -74,7 +74,7 @@ def _has_map(folder: Path, slide: SlideRecord) -> bool:
 
 
 def _figures(folder: Path, slide: SlideRecord) -> Figures:
-    """A reviewed slide shows the reviewer's outlines, and none of the model's foci."""
+    """Gather a slide's pictures. A reviewed one shows the reviewer's outlines, and none of the model's foci."""
     assert slide.measures
     tumor_map = (folder / slide.beside(f"{pictures.MAP}.jpg")).read_bytes()
     if slide.reviewed:

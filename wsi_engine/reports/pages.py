@@ -34,7 +34,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
 
 
 def overlay(rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The image, tinted where it is labelled."""
+    """Return the image, tinted where it is labelled."""
     tinted = (rgb[..., :3] * 0.5 + PALETTE[labels] * 0.5).astype(np.uint8)
     return np.where(labels[..., None] > 0, tinted, rgb[..., :3])
 

@@ -57,7 +57,8 @@ def _declare_pyramid(group: zarr.Group, store: SlideStore, name: MapName) -> Non
         datasets.append({"path": str(level), "coordinateTransformations": steps})
     axes = [{"name": "c", "type": "channel"}] * has_channels
     axes += [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"]
-    colors = {label.name.lower(): COLORS[label] for label in TISSUE_CLASSES} if has_channels else {name: (255,) * 3}
+    channel = "label" if name == "labels" else name
+    colors = {label.name.lower(): COLORS[label] for label in TISSUE_CLASSES} if has_channels else {channel: (255,) * 3}
     window = {"min": 0, "max": 255, "start": 0, "end": BRIGHTEST[name]}
     channels = [
         {"label": label, "color": bytes(color).hex().upper(), "active": True, "window": window}

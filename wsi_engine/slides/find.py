@@ -71,7 +71,7 @@ def _files_below(root: Path, suffixes: frozenset[str]) -> Iterator[Path]:
 
 
 def parts_of(path: Path) -> list[Path]:
-    """The files that may hold a slide's pixels."""
+    """Return the files that may hold a slide's pixels."""
     suffix = path.suffix.lower()
     if suffix == ".mrxs":
         return [path, *path.with_suffix("").glob("*")]
@@ -83,7 +83,7 @@ def parts_of(path: Path) -> list[Path]:
 
 
 def fingerprint(path: Path) -> str:
-    """Recognizes a file under another name, from its size and 16 samples of its bytes."""
+    """Hash a file's size and 16 samples of its bytes, to recognize it under another name."""
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
@@ -98,7 +98,7 @@ def _case_name(folder: Path, root: Path) -> str:
 
 
 def _identity(path: Path) -> object:
-    """Links to one file are one slide, and so are the files of one DICOM series."""
+    """Return a key that links to one file share, and so do the files of one DICOM series."""
     if path.suffix.lower() == ".dcm":
         try:
             with openslide.OpenSlide(path) as handle:

@@ -31,7 +31,7 @@ class SlideVersion(NamedTuple):
 
     @classmethod
     def if_still(cls, path: Path, measured: str) -> "SlideVersion | None":
-        """The slide, if it is still there and still has the fingerprint that was measured."""
+        """Return the slide, if it is still there and still has the fingerprint that was measured."""
         return cls.of(path) if path.is_file() and fingerprint(path) == measured else None
 
     def require_unchanged(self) -> None:

@@ -12,13 +12,13 @@ class LeicaRegion(NamedTuple):
     place: list[int]  # left, top, width and height on the glass, in nm
 
     def box(self, mpp: float) -> Box:
-        """Where it lies on the glass, in pixels of this size, rounded as OpenSlide does."""
+        """Return where it lies on the glass, in pixels of this size, rounded as OpenSlide does."""
         left, top, width, height = (nanometers / (1000 * mpp) for nanometers in self.place)
         return Box(0, 0, round(width), round(height)).shift(int(left), int(top))
 
 
 def leica_regions(description: str) -> list[LeicaRegion]:
-    """The scanned regions in OpenSlide's order: every brightfield image but the macro."""
+    """Return the scanned regions in OpenSlide's order: every brightfield image but the macro."""
     regions = []
     for collection in ElementTree.fromstring(description).iterfind("{*}collection"):
         whole_glass = [0, 0, int(collection.attrib["sizeX"]), int(collection.attrib["sizeY"])]

@@ -21,7 +21,7 @@ class Plane(Protocol):
     def extent(self) -> Box: ...
 
     def read(self, box: Box) -> np.ndarray:
-        """RGBA of a box inside the extent, which the caller may change."""
+        """Return RGBA of a box inside the extent, which the caller may change."""
 
 
 class ArrayPlane:

@@ -82,7 +82,7 @@ class Slide:
             return [self._fastest(*pair) for pair in zip(regions, pyramids, strict=True)]
 
     def _open_refused_leica(self) -> list[Region]:
-        """Regions of differing objectives or numbers of levels, or a macro that is not the whole glass."""
+        """Open regions of differing objectives or numbers of levels, or beside a macro that is not the whole glass."""
         with self._tiff_pages() as pages:
             described = [region for region in leica_regions(pages[0].description) if region.mpp <= COARSEST_MPP]
             if not described:
@@ -97,7 +97,7 @@ class Slide:
             return regions
 
     def _open_picture(self) -> list[Region]:
-        """A field of view. Only a TIFF's tags can give its pixel size."""
+        """Open a field of view. Only a TIFF's tags can give its pixel size."""
         try:
             with Image.open(self.path, formats=("TIFF", "PNG", "JPEG")) as image:
                 if image.width * image.height > LARGEST_PICTURE_PIXELS:
@@ -142,7 +142,7 @@ class Slide:
         return {"bounds": (0, 0), "glass": (-self.bounds.left, -self.bounds.top), **regions}
 
     def pixel_size(self, fallback: float | None = None) -> tuple[float, float]:
-        """µm a pixel in x and y. `fallback` stands in where the file has no believable size of its own."""
+        """Return the µm a pixel in x and y. `fallback` stands in where the file has no believable size of its own."""
         x, y = self.tagged_mpp
         header = "" if self.header_mpp is None else f", and its Leica header says {self.header_mpp:.4g} µm"
         if math.isnan(x + y):

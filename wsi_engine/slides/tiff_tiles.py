@@ -38,7 +38,7 @@ class TiffTilePlane:
         self.offsets, self.lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
 
     def busiest_tile(self) -> Box:
-        """The tile with the most bytes, and so the most detail."""
+        """Return the tile with the most bytes, and so the most detail."""
         row, column = divmod(int(self.lengths.argmax()), self.columns)
         return Box(column, row, column + 1, row + 1).times(self.tile_size).clip(self.extent)
 

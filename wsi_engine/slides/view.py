@@ -22,7 +22,7 @@ class Frame(NamedTuple):
 
     @classmethod
     def near(cls, mpp: float, slide_mpp: tuple[float, float]) -> "Frame":
-        """The grid for a model that wants `mpp`.
+        """Return the grid for a model that wants `mpp`.
 
         A ratio that is nearly whole is made whole: scanners differ by a few percent, and resampling by
         1.01 would blur some pixels and not others. Areas use the true size.
@@ -47,7 +47,7 @@ class Frame(NamedTuple):
         return math.sqrt(math.prod(self.mpp))
 
     def place(self, box: ScanBox) -> LabelBox:
-        """Where a box of full-resolution pixels lies on this grid."""
+        """Return where a box of full-resolution pixels lies on this grid."""
         x, y = self.downsample
         size = Box(0, 0, max(round(box.width / x), 1), max(round(box.height / y), 1))
         return size.shift(round(box.left / x), round(box.top / y))
@@ -67,12 +67,12 @@ class View:
         self._planes = [_plane(region, frame) for region in slide.regions]
 
     def read_region(self, index: int, box: RegionBox) -> np.ndarray:
-        """RGBA of a box inside one region, counted from that region's corner."""
+        """Return RGBA of a box inside one region, counted from that region's corner."""
         with self.slide.reading():
             return self._planes[index].read(box)
 
     def read(self, box: Box) -> np.ndarray:
-        """RGBA of any box on the frame."""
+        """Return RGBA of any box on the frame."""
         if len(self.regions) == 1 and box.clip(self.extent) == box:
             return self.read_region(0, box)
         rgba = pixels.unscanned(box.shape)
@@ -94,7 +94,7 @@ def _plane(region: Region, frame: Frame) -> Plane:
 
 
 def _level_downsample(full: Box, level: Box) -> tuple[float, float]:
-    """A level whose size is only rounded, such as 2302 for 9210 / 4, has a whole downsample."""
+    """Return a level's downsample in x and y. It is whole if the size is only rounded, as 2302 for 9210 / 4."""
     whole = max(round(max(full.shape) / max(level.shape)), 1)
     if all(
         big // whole - 1 <= small <= ceil_div(big, whole) + 1
@@ -105,14 +105,14 @@ def _level_downsample(full: Box, level: Box) -> tuple[float, float]:
 
 
 def resample_image(rgba: np.ndarray, mpp: float, model_mpp: float) -> tuple[np.ndarray, Frame]:
-    """An image in memory, resampled exactly as a slide's region would be."""
+    """Return an image in memory, resampled exactly as a slide's region would be."""
     frame = Frame.near(model_mpp, (mpp, mpp))
     plane = _plane(Region(Box.of_shape(rgba.shape), [ArrayPlane(rgba)]), frame)
     return plane.read(plane.extent), frame
 
 
 def resize_labels(labels: np.ndarray, shape: tuple[int, ...], ratio: tuple[float, float]) -> np.ndarray:
-    """Nearest neighbor, with `ratio` old pixels to a new one."""
+    """Resize by nearest neighbor, with `ratio` old pixels to a new one."""
     if ratio == (1, 1):
         return labels
     for axis, step in enumerate(ratio[::-1]):

@@ -98,9 +98,9 @@ def _write_labels(
             painted = paint(around, step, box.relative_to(region), foreground(index, box), threshold=threshold)
             paste(labels, batch, painted, box)
     for calculus in calculi:
-        runs.fill(labels, calculus.runs, np.uint8(Label.CALCULUS), batch.left, batch.top, OUTLINE_SHRINK)
+        runs.fill(labels, calculus.runs, np.uint8(Label.CALCULUS), left=batch.left, top=batch.top, scale=OUTLINE_SHRINK)
     glass = runs.invert(workspace.tissue, batch.cells(OUTLINE_SHRINK))
-    runs.fill(labels, glass, np.uint8(0), batch.left, batch.top, OUTLINE_SHRINK)
+    runs.fill(labels, glass, np.uint8(0), left=batch.left, top=batch.top, scale=OUTLINE_SHRINK)
     workspace.store.pyramid("labels").write_block(batch, labels)
     return _count_labels(labels)[1:].tolist()
 
@@ -124,5 +124,5 @@ def _near_tissue(tissue: Runs, lattice: LatticeBox, step: int) -> np.ndarray:
     near[:, 2] = (near[:, 2] + step - 1) // step + LATTICE_REACH
     mask = np.zeros(lattice.shape, bool)
     for below in range(ceil_div(OUTLINE_SHRINK, step) + LATTICE_REACH + 1):
-        runs.fill(mask, near, True, lattice.left, lattice.top - below, 1)
+        runs.fill(mask, near, True, left=lattice.left, top=lattice.top - below, scale=1)
     return mask

@@ -45,5 +45,5 @@ def read_tissue(view: View, tissue: Runs, region: int, box: RegionBox) -> np.nda
     rgba = view.read_region(region, box)
     placed = box.shift(view.regions[region].left, view.regions[region].top)
     glass = runs.invert(tissue, placed.cells(OUTLINE_SHRINK))
-    runs.fill(pixels.as_words(rgba), glass, pixels.GLASS, placed.left, placed.top, OUTLINE_SHRINK)
+    runs.fill(pixels.as_words(rgba), glass, pixels.GLASS, left=placed.left, top=placed.top, scale=OUTLINE_SHRINK)
     return rgba

@@ -20,7 +20,7 @@ def write_masks(workspace: Workspace, survey: Survey, block: OutlineBox) -> None
     workspace.store.pyramid("tissue").write_block(block, runs.to_mask(survey.tissue, block).view(np.uint8))
     flaws = np.zeros(block.shape, np.uint8)
     for kind, found in survey.flaws.items():
-        runs.fill(flaws, found, np.uint8(kind), block.left, block.top, 1)
+        runs.fill(flaws, found, np.uint8(kind), left=block.left, top=block.top, scale=1)
     workspace.store.pyramid("quality").write_block(block, flaws)
 
 

@@ -124,7 +124,7 @@ def overview_block(slide: SlideInfo, block: OutlineBox) -> BlockOverview:
     inner, green = block.relative_to(haloed), np.ascontiguousarray(rgba[..., 1])
     marks, scanned = quality.mark_runs(rgba), rgba[..., 3] > 127
     stained = tissue.stained_mask(rgba, slide.exposure.density) & scanned
-    runs.fill(stained, marks, False, 0, 0, 1)
+    runs.fill(stained, marks, False, left=0, top=0, scale=1)
     fat = quality.fat_runs((green > CLEAR_GREEN) & scanned)
     blurred = runs.enlarge(runs.find_runs(quality.blurred_cells(green, stained)), quality.BLUR_CELL)
     flaws = {Quality.MARK: marks, Quality.FAT: fat, Quality.BLUR: blurred}

@@ -63,7 +63,7 @@ def _placed(record: SlideRecord, row: ManifestRow | None) -> SlideRecord:
 
 
 def _flag_copies(slides: Sequence[SlideRecord]) -> None:
-    """A copy within a case counts once. Between cases, nothing says which is right, so both are flagged."""
+    """Flag copies. One within a case counts once; between cases nothing says which is right, so both are flagged."""
     twins = defaultdict(list)
     for slide in slides:
         if slide.status == "ok":
@@ -79,7 +79,7 @@ def _flag_copies(slides: Sequence[SlideRecord]) -> None:
 
 
 def report_path(case: str) -> str:
-    """A case's name is the user's text, so only a plain one becomes a file name as it is."""
+    """Name a case's page. Its name is the user's text, so only a plain one is used as it is."""
     plain = re.sub(r"[^\w-]+", "-", case, flags=re.ASCII).strip("-")[:80]
     suffix = "" if plain == case else f"-{hashlib.sha256(case.encode()).hexdigest()[:8]}"
     return f"{REPORTS}/case-{plain}{suffix}.html"

@@ -80,7 +80,7 @@ class ResultsFolder:
         return self.path / f"{_stem(slide)}{RECORD_SUFFIX}"
 
     def publish_record(self, record: SlideRecord) -> SlideRecord:
-        """For a slide without new files. Its old ones stay known, so that an edited GeoJSON is still told apart."""
+        """Store the record of a slide without new files. Its old ones stay known, to tell an edited GeoJSON apart."""
         path = self._record_path(record.file)
         with self.lock():
             _write(path, record.model_copy(update={"geojson_fingerprints": _fingerprints(path)}))
@@ -127,7 +127,7 @@ class ResultsFolder:
         return record
 
     def finished(self, slide: SlideFile) -> SlideRecord | None:
-        """A slide's record, if it was measured and its files are still here."""
+        """Return a slide's record, if it was measured and its files are still here."""
         path = self._record_path(slide)
         if not path.exists() or (record := _read(SlideRecord, path)).status != "ok":
             return None
@@ -140,7 +140,7 @@ class ResultsFolder:
         return sorted((_read(SlideRecord, path) for path in paths), key=lambda record: (record.case, record.slide))
 
     def store_review(self, record: SlideRecord, review: Review, features: Sequence[bytes]) -> None:
-        """No run ever writes these two files."""
+        """Store a review and its outlines. No run ever writes these two files."""
         write_features(self.path / record.beside("reviewed.geojson"), features)
         _write(self.path / record.beside("review.json"), review)
 
@@ -158,7 +158,7 @@ class ResultsFolder:
         return record
 
     def with_known_names(self, slides: Sequence[SlideFile]) -> list[SlideFile]:
-        """A folder keeps the name that it first had here, whichever input leads to it later."""
+        """Give each slide's folder the name that it first had here, whichever input leads to it now."""
         names = {Path(record.source).parent: record.case for record in self.records()}
         return [slide._replace(case=names.get(slide.path.parent, slide.case)) for slide in slides]
 
@@ -191,7 +191,7 @@ def _content_hash(path: Path) -> str:
 
 
 def _set_aside_edits(folder: Path, old: Mapping[str, str], new: Mapping[str, str]) -> None:
-    """A GeoJSON that is not as a run wrote it holds somebody's corrections, and is never overwritten."""
+    """Keep a copy of each GeoJSON that is not as a run wrote it, since it holds somebody's corrections."""
     for name in new:
         path = folder / name
         if path.exists() and (found := _content_hash(path)) not in (old.get(name), new[name]):

@@ -61,7 +61,7 @@ class Grouping(BaseModel):
         return self.model_copy(update=values)
 
     def place(self, slides: Sequence[SlideFile]) -> tuple[dict[SlideFile, Place], list[ManifestRow]]:
-        """Each slide's place, and the manifest's rows that name none of the slides."""
+        """Return each slide's place, and the manifest's rows that name none of the slides."""
         if self.manifest:
             rows, missing = match_rows(self.manifest, [slide.path for slide in slides])
             return {slide: _by_row(slide, rows.get(slide.path)) for slide in slides}, missing

@@ -51,7 +51,7 @@ def read_manifest(path: Path) -> list[ManifestRow]:
 
 
 def match_rows(rows: Sequence[ManifestRow], paths: Iterable[Path]) -> tuple[dict[Path, ManifestRow], list[ManifestRow]]:
-    """The row of each slide that has one, and the rows that name no slide."""
+    """Return the row of each slide that has one, and the rows that name no slide."""
     by_name = defaultdict(list)
     for path in paths:
         for name in {tidy(path.name).casefold(), tidy(path.stem).casefold()}:

@@ -106,7 +106,7 @@ def _header(glass: Box, scans: Sequence[Scan], mpp: float, levels: int) -> str:
 
 
 def paved_scan(images: Sequence[np.ndarray], box: Box, tissue_share: float = 0.64, seed: int = 0) -> Scan:
-    """A region with a round section in its middle, paved with the images in random order and orientation."""
+    """Return a region with a round section in its middle, paved with the images in random order and orientation."""
     side = min(min(image.shape[:2]) for image in images)
     extent = Box.of_shape(box.shape)
     places = list(extent.blocks(side))

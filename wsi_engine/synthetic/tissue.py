@@ -31,7 +31,7 @@ class Section(NamedTuple):
 
 
 def draw_section(width: int, height: int, tumor_radius: float, seed: int) -> Section:
-    """An oval of stroma at 0.5 µm a pixel, with large benign glands, and a tumor of small glands on its left."""
+    """Return an oval of stroma at 0.5 µm a pixel, with large benign glands, and a tumor of small glands on its left."""
     random = np.random.default_rng(seed)
     outline = shapely.transform(shapely.Point(1, 1).buffer(0.92), lambda xy: xy * (width / 2, height / 2))
     tumor = shapely.Point(0.38 * width, 0.5 * height).buffer(tumor_radius)
@@ -54,7 +54,7 @@ def draw_section(width: int, height: int, tumor_radius: float, seed: int) -> Sec
 
 
 def stain_labels(labels: np.ndarray, seed: int = 0) -> np.ndarray:
-    """RGB that looks somewhat like H&E, with another texture for each label."""
+    """Return RGB that looks somewhat like H&E, with another texture for each label."""
     random = np.random.default_rng(seed)
     height, width = labels.shape
     canvas = Image.new("RGB", (width, height), GLASS)

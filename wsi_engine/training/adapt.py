@@ -45,7 +45,7 @@ class HeadTrainer(TissueTrainer):
         return HeadSamples(features.grid(GRID, features.image.cells(CELL))[cells], truths[cells])
 
     def fit(self, samples: Sequence[HeadSamples]) -> tuple[NetworkModel, dict[str, float]]:
-        """A stage whose two classes are not both annotated keeps the head that it had."""
+        """Refit the head. A stage whose two classes are not both annotated keeps the row that it had."""
         descriptors, truths = map(np.concatenate, zip(*samples, strict=True))
         logits, head = apply_head(descriptors, self.base.head), self.base.head.copy()
         is_gland = truths & Truth.STROMA == 0
@@ -66,7 +66,7 @@ class HeadTrainer(TissueTrainer):
 
 
 def _refit(old: np.ndarray, descriptors: np.ndarray, old_logits: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Logistic regression that leans on the old head, so that a few annotations cannot undo it."""
+    """Fit a logistic regression that leans on the old head, so that a few annotations cannot undo it."""
     from sklearn.linear_model import LogisticRegression
 
     center, spread = descriptors.mean(axis=0), np.maximum(descriptors.std(axis=0), 1)

@@ -38,7 +38,7 @@ def annotated_fields(survey: Survey, path: Path, group: str, dataset: Dataset) -
 
 
 def placed_shapes(survey: Survey, path: Path, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Single geometries on the survey's frame, and their meanings. Later ones cover earlier ones."""
+    """Return single geometries on the survey's frame, and their meanings. Later ones cover earlier ones."""
     annotations = read_annotations(path)
     drawn = [item for item in annotations if shapely.get_dimensions(item.geometry) != 1]
     if len(drawn) < len(annotations):
@@ -59,7 +59,7 @@ def placed_shapes(survey: Survey, path: Path, dataset: Dataset) -> tuple[np.ndar
 
 
 def _shapes(annotations: Sequence[Annotation], truths: dict[str, int], fill_stroma: bool, path: Path) -> list[Shape]:
-    """Geometries and truths in painting order: marked regions first, then from the outside in."""
+    """Return geometries and truths in painting order: marked regions first, then from the outside in."""
     is_corrected_result = any(item.predicted for item in annotations)
     shapes = (
         _follow_review(annotations, truths)
@@ -81,7 +81,7 @@ def _painting_rank(shape: Shape) -> tuple[bool, float]:
 
 
 def _follow_review(annotations: Sequence[Annotation], truths: dict[str, int]) -> list[Shape]:
-    """In a corrected result, Tumor rings glands and stroma alike, and a gland is cancer if it lies inside one.
+    """Read a corrected result: Tumor rings glands and stroma alike, and a gland is cancer if it lies inside one.
 
     A gland whose own class was changed keeps that class.
     """
@@ -103,7 +103,7 @@ def _follow_review(annotations: Sequence[Annotation], truths: dict[str, int]) ->
 
 
 def _origin(survey: Survey, geometries: list[BaseGeometry], frame: str | None, path: Path) -> tuple[int, int]:
-    """The corner of the annotations' frame, in full-resolution pixels from the slide's bounds."""
+    """Return the corner of the annotations' frame, in full-resolution pixels from the slide's bounds."""
     origins = survey.slide.origins
     name = frame or "bounds"
     if name not in origins:
@@ -131,7 +131,7 @@ def _origin(survey: Survey, geometries: list[BaseGeometry], frame: str | None, p
 
 
 def _probes(geometries: list[BaseGeometry]) -> np.ndarray:
-    """Points spread over the annotations, about as many for each."""
+    """Return points spread over the annotations, about as many for each."""
     random, probes = np.random.default_rng(0), []
     for geometry in geometries[:: len(geometries) // 250 + 1]:
         if geometry.area:
@@ -161,4 +161,12 @@ def _fields(
             near = survey._replace(
                 flaws={}, tissue=runs.crop(survey.tissue, tile.grow(SLIDE_CONTEXT).cells(OUTLINE_SHRINK))
             )
-            yield SlideField(near, group, dataset, index, tile, areas, np.array(points, np.int64).reshape(-1, 3))
+            yield SlideField(
+                survey=near,
+                group=group,
+                dataset=dataset,
+                region=index,
+                tile=tile,
+                areas=areas,
+                points=np.array(points, np.int64).reshape(-1, 3),
+            )

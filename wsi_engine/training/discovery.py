@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 def find_fields(client: Client, datasets: Sequence[Dataset], model_mpp: float) -> list[Field]:
-    """The labelled fields of all datasets, each with the stain statistics that a run would use."""
+    """Return the labelled fields of all datasets, each with the stain statistics that a run would use."""
     fields: list[Field] = []
     for dataset in datasets:
         if dataset.label or _child(dataset.path, dataset.masks) or _child(dataset.path, "labels.csv"):
@@ -78,7 +78,7 @@ def _child(folder: Path, name: str) -> Path | None:
 
 
 def _images(folder: Path) -> dict[str, Path]:
-    """The images of a folder, by their lower-case names without the extension."""
+    """Return the images of a folder, by their lower-case names without the extension."""
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         is_image = path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
@@ -129,7 +129,7 @@ def _groups(table: Path, images: dict[str, Path]) -> dict[str, str]:
 
 
 def _patch_truth(truth: int) -> int:
-    """A patch of glands also holds stroma. One of glands of either kind therefore says nothing."""
+    """Return a patch's truth. One of glands also holds stroma, so one of glands of either kind says nothing."""
     if truth == Truth.EPITHELIUM:
         return UNLABELLED
     return truth | Truth.STROMA if truth & (Truth.BENIGN | Truth.CANCER) else truth & Truth.STROMA
@@ -159,7 +159,7 @@ def _require_same(path: Path, images: dict[str, Path], others: Mapping[str, obje
 
 
 def _with_group_stains(client: Client, fields: list[ImageField], model_mpp: float) -> list[ImageField]:
-    """Images of one group share statistics, as the tiles of one slide do in a run."""
+    """Give the images of each group one stain, as the tiles of one slide have in a run."""
     groups = defaultdict(list)
     for field in fields:
         groups[field.group].append(field)
@@ -179,7 +179,7 @@ def _group_stain(parcel: _Parcel, model_mpp: float) -> Stain:
 
 
 def annotated_slides(client: Client, dataset: Dataset, model_mpp: float) -> Iterator[tuple[Survey, Path, str]]:
-    """Each slide's survey, annotation file and group."""
+    """Yield each slide's survey, annotation file and group."""
     slides = find_slides([dataset.path])
     annotated = annotation_files(slides, dataset.annotations)
     if not annotated:

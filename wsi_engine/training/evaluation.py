@@ -39,13 +39,13 @@ def sum_up(scores: list[Score], seen: set[str], splits: list[set[str]]) -> Evalu
         overall["tumor_percent_error_pooled"] = float(100 * (called - truth).sum() / tissue.sum())
         overall["tumor_percent_error_mean_absolute"] = float(np.mean(100 * abs(called - truth) / np.maximum(tissue, 1)))
     return Evaluation(
-        metrics.summarize(confusions, [image.group for image in masked]) if masked else {},
-        confusions.sum(axis=0),
-        overall,
-        [_row(image, image.identity in seen) for image in images],
-        [image.image for image in images if image.identity in seen],
-        splits,
-        [score for score in scores if score.pictures],
+        figures=metrics.summarize(confusions, [image.group for image in masked]) if masked else {},
+        confusion=confusions.sum(axis=0),
+        overall=overall,
+        images=[_row(image, image.identity in seen) for image in images],
+        seen_in_training=[image.image for image in images if image.identity in seen],
+        folds=splits,
+        pictures=[score for score in scores if score.pictures],
     )
 
 

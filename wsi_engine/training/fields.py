@@ -92,18 +92,18 @@ class ImageField(NamedTuple):
         identity = hashlib.sha256(original.data).hexdigest()[:16]
         whole, is_patch = Box.of_shape(rgba.shape), not isinstance(self.labels, Path)
         return Example(
-            self.name,
-            self.name,
-            self.group,
-            self.dataset,
-            identity,
-            rgba,
-            truth,
-            NO_POINTS,
-            self.stain,
-            frame.mpp[0],
-            whole,
-            is_patch,
+            name=self.name,
+            source=self.name,
+            group=self.group,
+            dataset=self.dataset,
+            identity=identity,
+            rgba=rgba,
+            truth=truth,
+            points=NO_POINTS,
+            stain=self.stain,
+            mpp=frame.mpp[0],
+            scored=whole,
+            is_patch=is_patch,
         )
 
 
@@ -133,17 +133,17 @@ class SlideField(NamedTuple):
             _draw(truth[scored.slices], self.tile, area, value)
         points = self.points - (box.left, box.top, 0)
         return Example(
-            self.name,
-            slide.version.path.name,
-            self.group,
-            self.dataset,
-            slide.fingerprint,
-            rgba,
-            truth,
-            points,
-            self.survey.stain,
-            slide.frame.mpp[0],
-            scored,
+            name=self.name,
+            source=slide.version.path.name,
+            group=self.group,
+            dataset=self.dataset,
+            identity=slide.fingerprint,
+            rgba=rgba,
+            truth=truth,
+            points=points,
+            stain=self.survey.stain,
+            mpp=slide.frame.mpp[0],
+            scored=scored,
         )
 
 
@@ -174,7 +174,10 @@ def open_image(path: Path) -> Image.Image:
 
 
 def read_mask(path: Path, classes: ClassMap) -> np.ndarray:
-    """Truths from a mask of label values or of the paper's colors. Other values and colors need the user's map."""
+    """Return truths from a mask of label values or of the paper's colors.
+
+    Other values and colors need the user's map.
+    """
     image = open_image(path)
     if image.mode in ("1", "L", "I", "I;16"):
         return _translate(np.asarray(image).astype(np.int64), "{}", MASK_VALUES, classes, path)

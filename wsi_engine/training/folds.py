@@ -20,7 +20,7 @@ def _count_truths(example: Example) -> np.ndarray:
 
 
 def split_groups(groups: Sequence[str], truth_counts: np.ndarray, folds: int) -> list[set[str]]:
-    """Whole groups, dealt so that each fold gets its share of each class. Row i of the counts belongs to groups[i]."""
+    """Deal whole groups so that each fold gets its share of each class. Row i of the counts belongs to groups[i]."""
     names, members = np.unique(groups, return_inverse=True)
     if not 2 <= folds <= len(names):
         raise InputError(

@@ -13,7 +13,7 @@ RESAMPLES = 2000
 
 
 def cross_count(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """How often each pair of small byte values occurs."""
+    """Count how often each pair of small byte values occurs."""
     return np.bincount((first * np.uint8(shape[1]) + second).ravel(), minlength=shape[0] * shape[1]).reshape(shape)
 
 
@@ -26,7 +26,7 @@ def _margins(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def jaccard(confusion: np.ndarray) -> np.ndarray:
-    """|G ∩ C| / |G ∪ C| for each class. Like overlap and Dice, it is NaN for a class that the truth lacks."""
+    """Return |G ∩ C| / |G ∪ C| for each class. Like overlap and Dice, it is NaN for a class that the truth lacks."""
     both, truth, called = _margins(confusion)
     return _percent(both, truth + called - both, truth > 0)
 
@@ -42,7 +42,7 @@ def dice(confusion: np.ndarray) -> np.ndarray:
 
 
 def rand_index(confusion: np.ndarray) -> np.ndarray:
-    """The share of pixel pairs that truth and result both join, or both part."""
+    """Return the share of pixel pairs that truth and result both join, or both part."""
     counts = confusion.astype(np.float64)
     _, truth, called = _margins(counts)
     pairs = truth.sum(axis=-1) * (truth.sum(axis=-1) - 1)
@@ -51,12 +51,12 @@ def rand_index(confusion: np.ndarray) -> np.ndarray:
 
 
 def join_epithelium(confusion: np.ndarray) -> np.ndarray:
-    """Stroma against benign and cancer together."""
+    """Reduce confusion matrices to stroma against benign and cancer together."""
     return np.add.reduceat(np.add.reduceat(confusion, [0, 1], axis=-1), [0, 1], axis=-2)
 
 
 def figures(confusion: np.ndarray) -> dict[str, np.ndarray]:
-    """Every figure by name, for a matrix or a stack of them."""
+    """Return every figure by name, for a matrix or a stack of them."""
     two_classes = join_epithelium(confusion)
     found: dict[str, np.ndarray] = {}
     for measure in (jaccard, overlap, dice):
@@ -79,7 +79,7 @@ def sd_of_defined(values: np.ndarray) -> float:
 
 
 def group_resamples(groups: Sequence[str]) -> np.ndarray:
-    """How often each image counts, shape (RESAMPLES, images), when whole groups are drawn with replacement."""
+    """Return how often each image counts, shape (RESAMPLES, images), when whole groups are drawn with replacement."""
     names, members = np.unique(groups, return_inverse=True)
     return np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)[:, members]
 

@@ -37,7 +37,7 @@ class Score(NamedTuple):
 
 
 def confusion(counts: np.ndarray) -> np.ndarray:
-    """Stroma, benign and cancer, without background, lumens and what is not exactly labelled."""
+    """Return stroma, benign and cancer, without background, lumens and what is not exactly labelled."""
     return counts[..., list(EXACT_TRUTHS.values()), 1:]
 
 
@@ -49,19 +49,19 @@ def score_example(example: Example, model: Model, pictured: frozenset[str] = fro
     cancer = probabilities[on_tissue[points.slices], 2]
     pictures = _pictures(example, labels) if example.name in pictured else ()
     return Score(
-        example.source,
-        example.group,
-        example.identity,
-        cross_count(truth, labels, COUNTS_SHAPE),
-        int(truth[0, 0]) if example.is_patch else 0,
-        float(cancer.mean() / 255) if len(cancer) else 0.0,
-        _tumor_areas(LABEL_OF_TRUTH[shrink(truth)], shrink(labels), example.mpp * OUTLINE_SHRINK),
-        pictures,
+        image=example.source,
+        group=example.group,
+        identity=example.identity,
+        counts=cross_count(truth, labels, COUNTS_SHAPE),
+        patch_truth=int(truth[0, 0]) if example.is_patch else 0,
+        cancer_probability=float(cancer.mean() / 255) if len(cancer) else 0.0,
+        areas=_tumor_areas(LABEL_OF_TRUTH[shrink(truth)], shrink(labels), example.mpp * OUTLINE_SHRINK),
+        pictures=pictures,
     )
 
 
 def _tumor_areas(truth: np.ndarray, labels: np.ndarray, mpp: float) -> np.ndarray:
-    """The same region rule on both, inside the labelled area."""
+    """Return the labelled area, and the tumor in it by the truth and by the labels."""
     tissue = truth != Label.BACKGROUND
     outlines = (outline_tumor(TumorRule(), image * tissue, tissue, mpp) for image in (truth, labels))
     return np.array([tissue.sum(), *(shapely.area(polygons).sum() for polygons in outlines)])
@@ -76,7 +76,7 @@ def _pictures(example: Example, labels: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def patch_figures(patches: list[Score]) -> dict[str, float]:
-    """How well patches with cancer are told from those without, and how much of each is called cancer."""
+    """Measure how well patches with cancer are told from those without, and how much of each is called cancer."""
     from sklearn.metrics import roc_auc_score
 
     has_cancer = np.array([bool(patch.patch_truth & Truth.CANCER) for patch in patches], bool)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def svm_arrays(fitted: "SVC", center: np.ndarray, spread: np.ndarray) -> Svm:
-    """For an SVM that was fitted on `(samples - center) / spread`."""
+    """Return the arrays of an SVM that was fitted on `(samples - center) / spread`."""
     root = np.sqrt(fitted.gamma)
     arrays = center, root / spread, root * fitted.support_vectors_, fitted.dual_coef_[0], fitted.intercept_[0]
     return Svm(*(np.array(array, np.float32) for array in arrays))

@@ -65,7 +65,7 @@ class TextureTrainer(TissueTrainer):
         return TextureExtractor(self.settings).layout.mpp
 
     def sample(self, example: Example, fields: int) -> TextureSamples:
-        """A slide's stain statistics are only estimates, so the samples come from several versions of them."""
+        """Sample a field under several versions of its stain statistics, which are only estimates."""
         random = np.random.default_rng([self.settings.seed, example.seed])
         stains = [example.stain]
         for _ in range(JITTERED_PAIRS if self.settings.stain_jitter else 0):
@@ -129,14 +129,14 @@ class TextureTrainer(TissueTrainer):
 
 
 def _lies_in_one_class(truth: np.ndarray, foreground: np.ndarray, window: int) -> np.ndarray:
-    """For each sampling point, whether its window is inside the image, and all the tissue in it has one truth."""
+    """Tell, for each sampling point, whether its window is inside the image and all its tissue has one truth."""
     points, margins = Box.of_shape(truth.shape).cells(SAMPLING_STEP), (window // 2, window // 2 + SAMPLING_STEP)
     counts = count_cells(np.pad(truth, margins), np.pad(foreground, margins, constant_values=True), SAMPLING_STEP, 8)
     return (np.count_nonzero(sum_windows(counts, window // SAMPLING_STEP), axis=2) == 1)[points.slices]
 
 
 def choose_windows(samples: Sequence[TextureSamples], settings: TextureSettings) -> Windows:
-    """Half stroma and half epithelium, taken from each group and class in turn."""
+    """Choose half stroma and half epithelium, from each group and class in turn."""
     random = np.random.default_rng(settings.seed)
     pools: dict[tuple[int, str], list[tuple[np.ndarray, int]]] = defaultdict(list)
     for sample in samples:

@@ -41,7 +41,7 @@ CLASSES = {kind.name: kind for kind in (TISSUE, TUMOR, CANCER_GLAND, BENIGN_GLAN
 def encode_features(
     polygons: Polygons, kind: ObjectClass, pixel_um2: float, measurements: Mapping[str, list[float]] | None = None
 ) -> bytes:
-    """Features for valid polygons with whole coordinates, separated by commas."""
+    """Encode valid polygons with whole coordinates as GeoJSON features, separated by commas."""
     if not len(polygons):
         return b""
     _, points, (ring_starts, polygon_starts) = shapely.to_ragged_array(polygons)
@@ -66,7 +66,7 @@ def encode_features(
 
 
 def _stable_id(kind: ObjectClass, shell: np.ndarray) -> uuid.UUID:
-    """The same class and outline get the same UUID in every run."""
+    """Return a UUID that is the same for the same class and outline in every run."""
     return uuid.UUID(bytes=hashlib.sha256(kind.name.encode() + shell.tobytes()).digest()[:16], version=4)
 
 
@@ -79,7 +79,7 @@ def write_features(path: Path, encoded: Iterable[bytes]) -> None:
 
 
 def split_by_region(path: Path, encoded: Iterable[bytes], regions: Sequence[ScanBox]) -> list[Path]:
-    """Beside a file, write one for each scanned region, counted from that region's corner, and return their paths.
+    """Write a file for each scanned region, counted from its corner, beside the slide's. Return their paths.
 
     QuPath's Bio-Formats reader opens each region as an image of its own.
     """

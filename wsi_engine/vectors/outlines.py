@@ -21,7 +21,7 @@ MANY_HOLES = 200
 
 
 def traced_box(block: Box) -> Box:
-    """The pixels that `trace` needs for a block."""
+    """Return the pixels that `trace` needs for a block."""
     return block._replace(left=block.left - 1, top=block.top - 1)
 
 
@@ -92,13 +92,13 @@ def stitch(pieces: Sequence[Polygons]) -> Polygons:
 
 
 def _polygons(rings: np.ndarray, owners: np.ndarray) -> Polygons:
-    """Each owner's first ring is its shell."""
+    """Make polygons from rings. Each owner's first ring is its shell."""
     order = np.argsort(owners, kind="stable")
     return np.asarray(shapely.polygons(rings[order], indices=owners[order])) if len(rings) else NO_POLYGONS
 
 
 def keep_holes(polygons: Polygons, smallest_area: float) -> Polygons:
-    """The polygons without their holes of less than this area."""
+    """Return the polygons without their holes of less than this area."""
     rings, owners = shapely.get_rings(polygons, return_index=True)
     kept = (np.diff(owners, prepend=-1) > 0) | (shapely.area(shapely.polygons(rings)) >= smallest_area)
     return polygons if kept.all() else _polygons(rings[kept], owners[kept])
@@ -115,7 +115,7 @@ def finish(polygons: Polygons, scale: tuple[float, float]) -> Polygons:
 
 
 def _are_valid(rounded: np.ndarray) -> np.ndarray:
-    """GEOS tests each hole against the whole shell, which takes minutes for a large tumor.
+    """Tell which polygons are valid. GEOS tests each hole against the shell, which takes minutes for a tumor.
 
     Rounding cannot take a hole out of its shell without a contact, so it is enough that no ring touches any.
     """

@@ -15,7 +15,7 @@ HALF_GATE = 0.49
 
 @kernel
 def needed_points(points: np.ndarray, ring_starts: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Which points to keep, in rings whose pixel centers are whole numbers. Those on the mask's edge all stay."""
+    """Mark the points to keep, in rings whose pixel centers are whole numbers. Those on the mask's edge all stay."""
     needed = (points[:, 0] == 0) | (points[:, 1] == 0) | (points[:, 0] == width - 1) | (points[:, 1] == height - 1)
     for ring in range(len(ring_starts) - 1):
         anchor, last = ring_starts[ring], ring_starts[ring + 1] - 1
@@ -28,7 +28,7 @@ def needed_points(points: np.ndarray, ring_starts: np.ndarray, width: int, heigh
 
 @kernel
 def _farthest_in_sight(points: np.ndarray, needed: np.ndarray, anchor: int, last: int) -> int:
-    """The directions that pass every gate so far form a cone, which each further gate narrows."""
+    """Find the last point that a straight line can reach. The directions that pass every gate form a narrowing cone."""
     farthest = anchor + 1
     right_x = right_y = left_x = left_y = reached = 0.0
     for index in range(anchor + 1, last + 1):

@@ -43,7 +43,7 @@ class SlideTiles:
         return orjson.dumps({"width": width, "height": height, "foci": foci, "hasSlide": bool(self._version)})
 
     def tile(self, layer: str, level: int, column: int, row: int) -> np.ndarray:
-        """RGB of the slide or RGBA of an overlay, 2 ** level times smaller than the labels."""
+        """Return RGB of the slide or RGBA of an overlay, 2 ** level times smaller than the labels."""
         box = Box(column, row, column + 1, row + 1).times(TILE)
         if layer == "classes":
             return CLASS_COLORS[self._store.sample("labels", box, 2**level)]

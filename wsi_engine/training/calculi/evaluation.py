@@ -16,7 +16,7 @@ REPEATS, FOLDS = 10, 5
 
 
 def count_outcomes(is_calculus: np.ndarray, called: np.ndarray) -> dict[str, float]:
-    """A column of the paper's Table 1, and the precision."""
+    """Return a column of the paper's Table 1, and the precision."""
     true_negatives, false_positives, false_negatives, true_positives = np.bincount(
         2 * is_calculus + called, minlength=4
     )
@@ -42,7 +42,7 @@ class Repeat(NamedTuple):
 
 
 def cross_validate(samples: Samples, settings: CalculusSettings, folds: int) -> list[Repeat]:
-    """The paper's Table 1, with each group kept on one side of every split."""
+    """Return the paper's Table 1, with each group kept on one side of every split."""
     _, is_calculus, _, groups = samples
     if not 2 <= folds <= len(set(groups)):
         raise InputError(f"{len(set(groups))} slides or groups cannot be split into {folds} folds. Give fewer --folds.")
@@ -65,7 +65,7 @@ def _mean_figures(repeats: Sequence[dict[str, float]]) -> dict[str, float]:
 
 
 def _parts(samples: Samples, repeats: Sequence[Repeat]) -> dict[str, dict[str, float]]:
-    """The largest group and the rest, each alone, because one large group can decide the pooled figures."""
+    """Score the largest group and the rest apart, because one large group can decide the pooled figures."""
     names, counts = np.unique(samples.groups, return_counts=True)
     is_largest = samples.groups == names[counts.argmax()]
     return {
@@ -85,7 +85,7 @@ class CalculusEvaluation(NamedTuple):
 def evaluate_calculi(
     images: Sequence[Labelled], model: CalculusModel, seen: Sequence[str], settings: CalculusSettings, folds: int | None
 ) -> CalculusEvaluation:
-    """How the finder does, how the given model does on what it did not see, and how training here would do."""
+    """Score the finder, the given model on what it did not see, and training on these images."""
     samples, marked = Samples.of(images), sum(image.marked for image in images)
     overall = {
         "candidates": len(samples.groups),

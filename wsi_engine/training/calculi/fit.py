@@ -32,7 +32,7 @@ class Samples(NamedTuple):
         return np.array([model.admits(Site(*row)) for row in self.sites], bool)
 
     def called_by(self, model: CalculusModel) -> np.ndarray:
-        """Which of them a run would count."""
+        """Tell which of them a run would count."""
         return (model.score(self.features[:, 0]) > 0.5) & self.admitted_by(model)
 
     @classmethod
@@ -76,7 +76,7 @@ def fit_calculi(samples: Samples, settings: CalculusSettings) -> CalculusModel:
     splits = group_splits(samples, INNER_FOLDS, settings.seed)
 
     def merit(tuning: Tuning) -> float:
-        """The F-score in which precision counts double, since most candidates on a slide are no calculi."""
+        """Return the F-score in which precision counts double, since most candidates on a slide are no calculi."""
         called = np.zeros(len(samples.groups), bool)
         for training, test in splits:
             called[test] = _fit(real.at(training), settings, tuning).score(real.features[test, 0]) > 0.5
@@ -94,7 +94,7 @@ def group_splits(samples: Samples, folds: int, seed: int) -> list[tuple[np.ndarr
 
 
 def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> CalculusModel:
-    """The paper fits its PCA on training and test data together. This sees the training data alone."""
+    """Fit the PCA and the SVM. Unlike the paper's, this PCA sees the training data alone."""
     from sklearn.decomposition import PCA
     from sklearn.preprocessing import StandardScaler
     from sklearn.svm import SVC
@@ -118,7 +118,7 @@ def _fit(samples: Samples, settings: CalculusSettings, tuning: Tuning) -> Calcul
 
 
 def _fit_limits(sites: np.ndarray) -> Limits:
-    """The strictest limits, loosened where this model of tissue would make them cost too many of these calculi."""
+    """Return the strictest limits, loosened where this model of tissue would make them cost too many calculi."""
     low = Site(*np.quantile(sites, MOST_SCREENED_OUT, axis=0, method="lower"))
     high = Site(*np.quantile(sites, 1 - MOST_SCREENED_OUT, axis=0, method="higher"))
     return Limits(

@@ -64,7 +64,7 @@ class _Row(BaseModel):
 
 
 def labelled_candidates(client: Client, datasets: Sequence[Dataset], tissue: Model) -> list[Labelled]:
-    """`tissue` maps the glands around them."""
+    """Find and label the candidates of all datasets. `tissue` maps the glands around them."""
     found, model = [], broadcast(client, tissue)
     for dataset in datasets:
         if dataset.annotations and dataset.annotations.suffix.lower() == ".csv":
@@ -95,7 +95,7 @@ def _block_candidates(survey: Survey, block: Box, model: Model) -> list[Candidat
 
 
 def _slide_glands(survey: Survey, box: Box, model: Model) -> Iterator[GlandMap]:
-    """The map of each tile with tissue in a box of the frame, scored with its real neighbors."""
+    """Yield the map of each tile with tissue in a box of the frame, made with its real neighbors."""
     with survey.slide.version.view(survey.slide.frame) as view:
         for index, region in enumerate(survey.slide.regions):
             image, step = Box.of_shape(region.shape), model.layout.lattice_step
@@ -133,7 +133,7 @@ def _from_list(client: Client, dataset: Dataset, table: Path, model: Future) -> 
 
 
 def _label_group(root: Path, group: str, rows: list[_Row], meanings: dict[str, int], model: Model) -> list[Labelled]:
-    """The images of a group share their thresholds and stain statistics, as the blocks of a slide do."""
+    """Label the images of a group. They share thresholds and stain statistics, as the blocks of a slide do."""
     images = {}
     for name, mpp in sorted({(row.image, row.mpp) for row in rows}):
         original = pixels.from_image(open_image(root / name))
@@ -155,7 +155,7 @@ def _label_group(root: Path, group: str, rows: list[_Row], meanings: dict[str, i
 def _label(
     candidates: Sequence[Candidate], geometries: np.ndarray, meanings: np.ndarray, group: str, identity: str
 ) -> Labelled:
-    """A candidate takes a point that lies on it, or else the innermost area that holds its center.
+    """Label each candidate by a point that lies on it, or else by the innermost area that holds its center.
 
     A Calculus makes it one, Ignore leaves it out, and any other class makes it a negative.
     """
@@ -172,7 +172,15 @@ def _label(
             sites.append(site)
             is_calculus.append(CALCULUS in meanings[deciding])
             found.update(index for index in deciding if meanings[index] == CALCULUS)
-    return Labelled(group, identity, features, is_calculus, sites, int((meanings == CALCULUS).sum()), len(found))
+    return Labelled(
+        group=group,
+        identity=identity,
+        features=features,
+        is_calculus=is_calculus,
+        sites=sites,
+        marked=int((meanings == CALCULUS).sum()),
+        found=len(found),
+    )
 
 
 def _covers(body: lumina.Body, point: shapely.Point) -> bool:

@@ -16,7 +16,10 @@ MOST_BLUR = 0.8  # SD in µm
 
 
 def variant_features(body: Body, read: Callable[[Box], np.ndarray]) -> np.ndarray:
-    """A row of features for the candidate as it is, and one for each variant. They depend on its pixels alone."""
+    """Return a row of features for the candidate as it is, and one for each variant.
+
+    They depend on its pixels alone.
+    """
     rgba = read_body(body, read)
     random = np.random.default_rng(int(rgba.sum()))
     looks = [rgba, *(_restain(rgba[..., :3], random) for _ in range(VARIANTS))]

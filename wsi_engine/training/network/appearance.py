@@ -15,7 +15,7 @@ JPEG_BLOCK = 8
 
 
 def restain(density: Tensor, hues: Tensor, chance: Chance) -> Tensor:
-    """From optical densities to levels, with the given hues, other dyes, and an error in the measured exposure."""
+    """Turn optical densities into levels, with the given hues, other dyes, and an error in the measured exposure."""
     to_stains, dyes, _ = _constants(chance.device)
     amounts = chance.normal(0.2, 1, 3).exp()
     mixing = to_stains * amounts @ (dyes + chance.normal(0.06, 3, 3))
@@ -52,7 +52,7 @@ def _compress(luma: Tensor, step: Tensor) -> Tensor:
 
 @cache
 def _constants(device: torch.device) -> tuple[Tensor, ...]:
-    """The matrices from densities to stains and back, and the orthonormal cosine transform."""
+    """Return the matrices from densities to stains and back, and the orthonormal cosine transform."""
     frequency, position = np.ogrid[:JPEG_BLOCK, :JPEG_BLOCK]
     cosines = np.cos(math.pi * frequency * (position + 0.5) / JPEG_BLOCK)
     matrices = (

@@ -60,13 +60,13 @@ class Atlas:
         return values.new_zeros(len(self.shapes), *values.shape[1:]).index_add_(0, self.owners, values)
 
     def read(self, pictures: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
-        """Red, green, blue and truth at whole coordinates, with each picture mirrored at its edges."""
+        """Return red, green, blue and truth at whole coordinates, with each picture mirrored at its edges."""
         height, width = self.shapes[pictures].unbind(-1)
         places = self.first_pixel[pictures] + _mirror(ys, height) * width + _mirror(xs, width)
         return self.pixels.view(torch.int32)[:, 0][places][..., None].view(torch.uint8)
 
     def cells_at(self, pictures: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
-        """The cells that hold the pixels which `read` gives."""
+        """Return the cells that hold the pixels which `read` gives."""
         height, width = self.shapes[pictures].unbind(-1)
         rows, columns = _mirror(ys, height) // CELL_PIXELS, _mirror(xs, width) // CELL_PIXELS
         return self.first_cell[pictures] + rows * self.cell_shapes[pictures, 1] + columns
@@ -79,7 +79,7 @@ class Atlas:
         self.logits.index_add_(0, cells, 0.5 * change / repeats.clamp(min=1))
 
     def chances(self, mining: float) -> Tensor:
-        """How likely a crop is to be cut at each cell.
+        """Return how likely a crop is to be cut at each cell.
 
         Each dataset gives its share, with benign glands as often as cancer, so that knowing an image's source
         tells nothing of its class. A large group counts for less than its size, and so does a common share of
@@ -104,12 +104,12 @@ class Atlas:
 
 
 def is_tumor(truths: Tensor) -> Tensor:
-    """Where any epithelium is cancer."""
+    """Mark where any epithelium is cancer."""
     return (truths == int(Truth.CANCER)) | (truths == int(Truth.TUMOR_REGION))
 
 
 def is_ambiguous(truths: Tensor) -> Tensor:
-    """Where the label does not say whether it is stroma or epithelium."""
+    """Mark where the label does not say whether it is stroma or epithelium."""
     return (truths == int(Truth.NOT_CANCER)) | (truths == int(Truth.TUMOR_REGION))
 
 

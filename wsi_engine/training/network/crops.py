@@ -75,10 +75,18 @@ class Crops:
         rgb = rescan(restain(density * ~is_glass, hues.roll(2, 0), chance), chance)
         cells, owners = cut_cells[:, 0], atlas.owners[cut_cells[:, 0]]
         taught = atlas.logits[cells] if atlas.is_taught else None
-        return Batch(rgb, cells, truths[:, 0], weights[:, 0], atlas.labs[owners], atlas.is_tumor_free[owners], taught)
+        return Batch(
+            rgb=rgb,
+            cells=cells,
+            truths=truths[:, 0],
+            weights=weights[:, 0],
+            labs=atlas.labs[owners],
+            is_tumor_free=atlas.is_tumor_free[owners],
+            taught=taught,
+        )
 
     def _coordinates(self, pictures: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Where each pixel of a crop near (y, x) lies in its picture, and whether that is past the edge."""
+        """Return where each pixel of a crop near (y, x) lies in its picture, and whether that is past the edge."""
         chance, (height, width) = self.chance, self.atlas.shapes[pictures].unbind(-1)
 
         def middle(wanted: Tensor, size: Tensor) -> Tensor:
@@ -105,7 +113,7 @@ class Crops:
         return along(top).lerp(along(top + 1), down)[:, 0, ..., :3].permute(0, 3, 1, 2).contiguous()
 
     def _ragged_side(self) -> Tensor:
-        """One side of a ragged line through each crop."""
+        """Return one side of a ragged line through each crop."""
         chance = self.chance
         angle = chance.uniform(0, 2 * math.pi)
         along, across = self.xs * angle.cos() + self.ys * angle.sin(), self.ys * angle.cos() - self.xs * angle.sin()

@@ -28,20 +28,20 @@ SEVEN_BITS = {"per_channel": True, "reduce_range": True}  # such weights cannot 
 
 
 def _pack(planes: Tensor) -> Tensor:
-    """Pixels or weights of shape (count, 3, height, width), packed as by `network_input` but with channels first."""
+    """Pack pixels or weights of shape (count, 3, height, width) as `network_input` does, but channels first."""
     rgba = functional.pad(planes, (0, 0, 0, 0, 0, 1))
     squares = rgba.unflatten(3, (-1, STEM_STRIDE)).unflatten(2, (-1, STEM_STRIDE))
     return squares.permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous()
 
 
 def _for_levels(weights: Tensor) -> tuple[Tensor, Tensor]:
-    """A first layer's weights and added bias, for levels less MID_GRAY in place of what `normalize` gives."""
+    """Return a first layer's weights and added bias, for levels less MID_GRAY in place of what `normalize` gives."""
     scaled = weights / torch.tensor(IMAGENET_SD)[:, None, None]
     return scaled, scaled.sum((2, 3)) @ (MID_GRAY - torch.tensor(IMAGENET_MEAN))
 
 
 def _for_packed_pixels(network: GlandNetwork) -> GlandNetwork:
-    """The same network for what `network_input` gives, up to its descriptors."""
+    """Return the same network for what `network_input` gives, up to its descriptors."""
     packed = copy.deepcopy(network).eval()
     weights, bias = _for_levels(network.conv1.weight)
     packed.conv1 = nn.Conv2d(CHANNELS, len(weights), 3, padding=1)
@@ -95,7 +95,7 @@ def _head(network: GlandNetwork | Judge, step: Tensor | float) -> np.ndarray:
 
 @torch.no_grad()
 def export_glands(network: GlandNetwork, crops: Tensor) -> tuple[bytes, np.ndarray]:
-    """The ONNX model, and the head for its descriptors. `crops` show the range of each layer's values."""
+    """Return the ONNX model, and the head for its descriptors. `crops` show the range of each layer's values."""
     packed = _pack(crops.round()) - MID_GRAY
     as_bytes = {"scale": np.array(1, np.float32), "zero_point": np.array(MID_GRAY, np.uint8)}
     quantize = partial(
@@ -166,7 +166,7 @@ def _even_out(judge: Judge, run: Callable[[], object]) -> None:
 
 @torch.no_grad()
 def export_judge(network: Judge, crops: Tensor) -> tuple[bytes, np.ndarray, np.ndarray]:
-    """The ONNX model, the head for its descriptors, and the mean descriptors of what it takes for plain stroma."""
+    """Return the ONNX model, the head for its descriptors, and the mean descriptors of its plain stroma."""
     judge = copy.deepcopy(network).eval()
     _even_out(judge, lambda: judge(crops))
     packed, windows = _PackedJudge(judge).eval(), _pack(crops.round()).permute(0, 2, 3, 1).to(torch.uint8).contiguous()

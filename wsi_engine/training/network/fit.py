@@ -83,7 +83,7 @@ def _download(repository: str) -> dict[str, torch.Tensor]:
 
 
 def assemble(recipe: Recipe, glands: GlandNetwork, judge: Judge | None, crops: torch.Tensor) -> NetworkModel:
-    """A model whose logits are a weighted mean of its parts'. `crops` show the range of each layer's values."""
+    """Return a model whose logits are a weighted mean of its parts'. `crops` show the range of each layer's values."""
     onnx, head = export_glands(glands, crops)
     arrays, judge_shape = {"onnx": np.frombuffer(onnx, np.uint8), "head": head}, None
     if judge and recipe.judge:

@@ -39,7 +39,7 @@ class Block(nn.Module):
         return tokens.addcmul(change, self._gate(tokens, self.scale2))
 
     def _gate(self, tokens: Tensor, scale: Tensor) -> Tensor:
-        """In training, some crops skip the branch."""
+        """Return a branch's scale. In training it is zero for some crops."""
         return scale * functional.dropout(tokens.new_ones(len(tokens), 1, 1), DROPPED_PATHS, self.training)
 
 
@@ -82,11 +82,11 @@ class Judge(nn.Module):
         self.load_state_dict(self.state_dict() | own)
 
     def token_weights(self) -> Tensor:
-        """The embedding, with the resizing of a token to DINOv2's patch folded in: (WIDTH, 3, token, token)."""
+        """Return the embedding, with the resizing of a token to DINOv2's patch folded in: (WIDTH, 3, token, token)."""
         return self.resize.T @ self.embedding.weight @ self.resize
 
     def encode(self, embedded: Tensor) -> Tensor:
-        """From embedded tokens (crop, token, WIDTH) to descriptors (crop, descriptor, row, column)."""
+        """Turn embedded tokens (crop, token, WIDTH) into descriptors (crop, descriptor, row, column)."""
         tokens = torch.cat([self.summary.expand(len(embedded), -1, -1), embedded + self.positions], 1)
         spread = self.spread(self.norm(self.blocks(tokens)[:, 1:])).relu()
         cells = functional.pixel_shuffle(spread.transpose(1, 2).unflatten(2, (self.tokens_across, -1)), self.cells)
@@ -99,7 +99,7 @@ class Judge(nn.Module):
         return functional.interpolate(self.head(descriptors), SIDE // CELL_PIXELS, mode="bilinear")
 
     def learning_rates(self, encoder: float, decoder: float) -> dict[nn.Parameter, float]:
-        """Earlier layers learn more slowly, and keep more of what they knew."""
+        """Return each parameter's rate. Earlier layers learn more slowly, and keep more of what they knew."""
         rates = dict.fromkeys(self.parameters(), encoder * 0.85 ** len(self.blocks))
         for depth, block in enumerate(reversed(self.blocks)):
             rates |= dict.fromkeys(block.parameters(), encoder * 0.85**depth)

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def _half_precision(device: torch.device) -> torch.autocast:
-    """16-bit products, where the processor has them."""
+    """Use 16-bit products, where the processor has them."""
     is_native = device.type == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.autocast(device.type, torch.bfloat16, enabled=is_native)
 
@@ -76,7 +76,7 @@ def learn(learners: Sequence[Learner], crops: Crops, steps: int) -> None:
 
 @torch.no_grad()
 def read_atlas(network: nn.Module, atlas: Atlas, batch: int) -> Tensor:
-    """A network's logits for each cell: the mean over overlapping windows, each turned another way."""
+    """Return a network's logits for each cell: the mean over overlapping windows, each turned another way."""
     corners = [
         (picture, top, left)
         for picture, (height, width) in enumerate(atlas.shapes.tolist())
@@ -102,7 +102,10 @@ def read_atlas(network: nn.Module, atlas: Atlas, batch: int) -> Tensor:
 
 
 def _window_starts(size: int) -> list[int]:
-    """Where windows begin along one side of a picture, in whole cells. A small picture lies in the middle of one."""
+    """Return where windows begin along one side of a picture, in whole cells.
+
+    A small picture lies in the middle of one.
+    """
     spare = math.ceil((size - SIDE) / CELL_PIXELS)
     if spare <= 0:
         return [spare // 2 * CELL_PIXELS]

@@ -26,7 +26,7 @@ class PartialLabelLoss:
         self.seen = torch.zeros(labs, 2, device=device)
 
     def __call__(self, logits: Tensor, batch: Batch) -> Tensor:
-        """`logits` has the shape (crop, 2, rows, columns): epithelium, and cancer if epithelium."""
+        """Return the loss of `logits` of shape (crop, 2, rows, columns): epithelium, and cancer if epithelium."""
         truths, weights = batch.truths, batch.weights * (batch.truths > 0)
         epithelium, cancer = logits.float().unbind(1)
         ambiguous, tumor = is_ambiguous(truths), is_tumor(truths)

@@ -24,4 +24,11 @@ class Picture(NamedTuple):
         pixels = np.array(as_image(standardize(example.rgba[example.scored.slices], exposure)).reduce(INPUT_SHRINK))
         pixels[..., 3] = example.truth[example.scored.slices][::INPUT_SHRINK, ::INPUT_SHRINK]
         lab = dataset.lab or str(dataset.path)
-        return cls(pixels, exposure.density, example.group, repr(dataset), lab, dataset.share)
+        return cls(
+            pixels=pixels,
+            density=exposure.density,
+            group=example.group,
+            dataset=repr(dataset),
+            lab=lab,
+            share=dataset.share,
+        )

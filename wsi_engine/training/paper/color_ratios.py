@@ -20,7 +20,7 @@ BLOCKS_PER_CLASS = 76 * (64 // BLOCK) ** 2  # the area of the paper's 152 window
 
 
 def color_ratios(rgba: np.ndarray) -> np.ndarray:
-    """R/G, R/B and G/B of each block's mean color."""
+    """Return R/G, R/B and G/B of each block's mean color."""
     means = np.asarray(Image.fromarray(rgba[..., :3]).reduce(BLOCK)) + np.float32(1)
     return means[..., [0, 0, 1]] / means[..., [1, 2, 2]]
 
@@ -42,7 +42,7 @@ class ColorRatioBaseline(NamedTuple):
         return cls(np.concatenate(centroids))
 
     def epithelium(self, rgba: np.ndarray) -> np.ndarray:
-        """Each block takes the class of the nearest centroid."""
+        """Give each block the class of the nearest centroid."""
         nearest = ((color_ratios(rgba)[..., None, :] - self.centroids) ** 2).sum(axis=-1).argmin(axis=-1)
         blocks = nearest >= CENTROIDS_PER_CLASS
         return blocks.repeat(BLOCK, axis=0).repeat(BLOCK, axis=1)[: rgba.shape[0], : rgba.shape[1]]

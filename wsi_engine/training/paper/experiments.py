@@ -55,7 +55,7 @@ class _Bench:
         return self.trainer.fit([self.samples[index] for index in np.flatnonzero(~np.isin(self.folds, left_out))])
 
     def score(self, model: TextureModel, *folds: int) -> np.ndarray:
-        """Zeros for the fields of other folds."""
+        """Return each field's confusion matrix, with zeros for the fields of other folds."""
         confusions = np.zeros((len(self.examples), 3, 3), np.int64)
         for index in np.flatnonzero(np.isin(self.folds, folds)):
             example = self.examples[index]
@@ -81,7 +81,7 @@ def try_setting(
 
 
 def try_color_ratios(experiment: Experiment) -> np.ndarray:
-    """Chen's method calls no cancer, so all its epithelium counts as benign. Its background is the SVM's."""
+    """Score Chen's method. It calls no cancer, so its epithelium counts as benign. Its background is the SVM's."""
     extractor, folds = TextureExtractor(TextureSettings(descriptor=2)), experiment.fold_of_fields()
     examples = [field.load(extractor.layout.mpp) for field in experiment.fields]
     features = (ImageFeatures(extractor, example.rgba, example.stain) for example in examples)
@@ -112,5 +112,5 @@ def choose_inside_folds(experiment: Experiment, trials: Sequence[Trial]) -> tupl
 
 
 def merit(confusions: np.ndarray) -> float:
-    """The mean of the paper's two figures for a setting: Jaccard of benign and of cancer, over images."""
+    """Return the mean of the paper's two figures for a setting: Jaccard of benign and of cancer, over images."""
     return float(np.nan_to_num(mean_of_defined(jaccard(confusions)))[1:].mean())
