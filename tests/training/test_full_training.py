@@ -17,7 +17,6 @@ from wsi_engine.training.network.atlas import Atlas, is_tumor  # noqa: E402
 from wsi_engine.training.network.crops import CELL_CENTERS, Crops  # noqa: E402
 from wsi_engine.training.network.export import export_judge  # noqa: E402
 from wsi_engine.training.network.judge import Judge  # noqa: E402
-from wsi_engine.training.network.learning import read_atlas  # noqa: E402
 from wsi_engine.training.network.pictures import Picture  # noqa: E402
 
 RECIPE = """
@@ -26,7 +25,6 @@ steps = 70
 batch = 3
 encoder_rate = 1e-3
 judge = { pretrained = "", layers = 1, encoder_rate = 1e-3 }
-teacher = { pretrained = "", layers = 1, token_um = 30, encoder_rate = 1e-3, steps = 20, batch = 2 }
 
 [[data]]
 path = "pairs"
@@ -48,7 +46,9 @@ def atlas_of(*pictures):
 def test_a_recipe_trains_both_parts(client, pairs, tissue, section, tmp_path):
     shutil.copytree(pairs, tmp_path / "pairs")
     (tmp_path / "recipe.toml").write_text(RECIPE)
+    state = torch.get_rng_state()
     trained = wsi_engine.train(tmp_path, tmp_path / "full.wsimodel", recipe=tmp_path / "recipe.toml", client=client)
+    assert torch.equal(state, torch.get_rng_state())
     assert trained.model.judge
     for model in (trained.model, trained.model.without_judge()):
         labels = wsi_engine.segment(tissue, 0.5, model)
@@ -85,18 +85,6 @@ def test_labels_follow_their_pixels_through_turning_splicing_and_trimming(seed):
             assert light.quantile(0.1) > dark.quantile(0.9)
     assert (batch.weights == 0).any()
     assert {int(Truth.BENIGN), int(Truth.CANCER)} == set(batch.truths.unique().tolist())
-
-
-def test_the_teacher_reads_every_cell_in_its_place():
-    def darkness(rgb):
-        return 255 - rgb[:, :2][CELL_CENTERS]
-
-    pictures = [picture(LIGHT, Truth.NOT_CANCER, shape) for shape in ((150, 150), (252, 246), (600, 96))]
-    for each in pictures:
-        each.pixels[24:60, 48:] = (*DARK, Truth.NOT_CANCER)
-    atlas = atlas_of(*pictures)
-    expected = 255.0 - atlas.read(atlas.owners, *atlas.centers)[:, :2]
-    assert torch.allclose(read_atlas(darkness, atlas, 4), expected, atol=0.01)
 
 
 def test_the_exported_judge_gives_the_trained_ones_logits():

@@ -12,28 +12,15 @@ from wsi_engine.settings import NetworkSettings
 from wsi_engine.training.dataset import Dataset
 
 
-class EncoderRecipe(BaseModel):
+class JudgeRecipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     pretrained: str = "facebook/dinov2-small"  # weights of that shape on Hugging Face
-
-
-class JudgeRecipe(EncoderRecipe):
     layers: int = Field(default=8, ge=1, le=12)  # how many of its first layers are kept
     token_um: Literal[12, 24, 30] = 24  # a whole number of cells, and a whole number of them a window
     encoder_rate: float = Field(default=5e-5, gt=0)
     epithelium_weight: float = Field(default=0.5, ge=0, le=1)  # of its logit against the gland network's
     cancer_weight: float = Field(default=0.6, ge=0, le=1)
-
-
-class TeacherRecipe(EncoderRecipe):
-    """A larger judge, which is trained first and only tells the others what lies in weakly labelled pictures."""
-
-    layers: int = Field(default=12, ge=1, le=12)
-    token_um: Literal[12, 15, 16, 20, 24, 30] = 15
-    encoder_rate: float = Field(default=1e-4, gt=0)
-    steps: int = Field(default=1000, ge=20)
-    batch: int = Field(default=64, ge=2)
 
 
 class Recipe(BaseModel):
@@ -48,7 +35,6 @@ class Recipe(BaseModel):
     decoder_rate: float = Field(default=3e-3, gt=0)
     mining: float = Field(default=5, ge=0)  # how much more often tissue that passes for cancer is shown
     judge: JudgeRecipe | None = None
-    teacher: TeacherRecipe | None = None
     model: NetworkSettings = NetworkSettings()
     data: list[Dataset] = []  # with paths below the folder that `train` is given
 

@@ -14,13 +14,13 @@ from wsi_engine.training.network.pictures import Picture
 CELL_PIXELS = CELL // INPUT_SHRINK
 CLASS_SHARES = 0.2, 0.4, 0.4  # of each dataset's crops: stroma, benign and cancer
 TISSUE_SHARE_BINS = 4
-LABEL_EVIDENCE = 2.0  # the log-odds that lying in a tumor region adds to the teacher's
+LABEL_EVIDENCE = 2.0  # the log-odds that lying in a tumor region adds to the learners'
 
 
 class Atlas:
     """`pixels` has a row for each pixel, `logits` for each cell of 6 µm, and `shapes` for each picture.
 
-    `logits` are for epithelium and for cancer if epithelium: the teacher's, or until then the learners' own so far.
+    `logits` are for epithelium and for cancer if epithelium: what the learners have given so far.
     """
 
     def __init__(self, pictures: Sequence[Picture], device: torch.device) -> None:
@@ -30,7 +30,7 @@ class Atlas:
         def numbered(names: Sequence[str]) -> Tensor:
             return column(np.unique(names, return_inverse=True)[1])
 
-        self.device, self.is_taught = device, False
+        self.device = device
         self.pixels = column(np.concatenate([picture.pixels.reshape(-1, 4) for picture in pictures]))
         self.shapes = column([picture.pixels.shape[:2] for picture in pictures])
         self.cell_shapes = -(-self.shapes // CELL_PIXELS)

@@ -29,7 +29,6 @@ class Batch(NamedTuple):
     weights: Tensor
     labs: Tensor
     is_tumor_free: Tensor  # whether the cell's whole picture is
-    taught: Tensor | None  # the teacher's two logits, along the last axis
 
 
 class Crops:
@@ -74,7 +73,6 @@ class Crops:
 
         rgb = rescan(restain(density * ~is_glass, hues.roll(2, 0), chance), chance)
         cells, owners = cut_cells[:, 0], atlas.owners[cut_cells[:, 0]]
-        taught = atlas.logits[cells] if atlas.is_taught else None
         return Batch(
             rgb=rgb,
             cells=cells,
@@ -82,7 +80,6 @@ class Crops:
             weights=weights[:, 0],
             labs=atlas.labs[owners],
             is_tumor_free=atlas.is_tumor_free[owners],
-            taught=taught,
         )
 
     def _coordinates(self, pictures: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Full training: a teacher reads the weakly labelled pictures, and the two parts learn from it and from the labels."""
+"""Full training: the two parts of a network learn from the same crops."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ from wsi_engine.training.network.export import export_glands, export_judge
 from wsi_engine.training.network.judge import Judge
 from wsi_engine.training.network.learning import Learner, learn
 from wsi_engine.training.network.pictures import Picture
-from wsi_engine.training.recipe import JudgeRecipe, Recipe, TeacherRecipe
+from wsi_engine.training.recipe import JudgeRecipe, Recipe
 from wsi_engine.training.tissue import TissueTrainer
 
 EXPORT_CROPS = 64
@@ -59,7 +59,6 @@ def _seeded_torch(seed: int) -> Iterator[None]:
 
 def train_networks(recipe: Recipe, atlas: Atlas) -> tuple[GlandNetwork, Judge | None]:
     """Train the recipe's networks, and return them on the CPU."""
-    seed = recipe.model.seed
     glands = GlandNetwork()
     if recipe.pretrained:
         glands.start_from(_download(recipe.pretrained))
@@ -67,11 +66,11 @@ def train_networks(recipe: Recipe, atlas: Atlas) -> tuple[GlandNetwork, Judge | 
     learners = [Learner(glands, glands.learning_rates(recipe.encoder_rate, recipe.decoder_rate), atlas, recipe.steps)]
     if recipe.judge:
         learners.append(_judge_learner(recipe.judge, recipe.decoder_rate, atlas, recipe.steps))
-    learn(learners, Crops(atlas, size=recipe.batch, mining=recipe.mining, seed=seed + 1), recipe.steps)
+    learn(learners, Crops(atlas, size=recipe.batch, mining=recipe.mining, seed=recipe.model.seed + 1), recipe.steps)
     return glands.cpu(), learners[1].network.cpu() if recipe.judge else None
 
 
-def _judge_learner(plan: JudgeRecipe | TeacherRecipe, decoder_rate: float, atlas: Atlas, steps: int) -> Learner:
+def _judge_learner(plan: JudgeRecipe, decoder_rate: float, atlas: Atlas, steps: int) -> Learner:
     judge = Judge(layers=plan.layers, token_um=plan.token_um)
     if plan.pretrained:
         judge.start_from(_download(plan.pretrained))

@@ -1,4 +1,4 @@
-"""The judge: the first layers of DINOv2-small on coarse tokens. The teacher is the whole of it on fine ones."""
+"""The judge: the first layers of DINOv2-small on coarse tokens."""
 
 import math
 from collections.abc import Mapping

@@ -7,12 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from wsi_engine.annotations.truth import Truth
-from wsi_engine.training.network.atlas import LABEL_EVIDENCE, is_ambiguous, is_tumor
+from wsi_engine.training.network.atlas import is_ambiguous, is_tumor
 from wsi_engine.training.network.crops import Batch
 
 SMOOTHING = 0.01
 BENIGN_IN_TUMOR = 0.1  # how often a benign gland lies under a tumor region's label
-TAUGHT_WEIGHT = 0.5  # of the teacher's epithelium against a mask's
 STROMA_WEIGHT = 0.1  # stroma far from any tumor learns that it is no cancer, should it pass for epithelium
 FALSE_CANCER_WEIGHT = 0.5
 MISSED_CANCER_WEIGHT = 0.3
@@ -32,14 +31,11 @@ class PartialLabelLoss:
         ambiguous, tumor = is_ambiguous(truths), is_tumor(truths)
         in_region, no_cancer = ambiguous & tumor, truths & int(Truth.CANCER) == 0
 
-        guess = epithelium.detach() if batch.taught is None else 1.5 * batch.taught[..., 0]
-        gland = torch.where(ambiguous, guess.sigmoid(), (truths != int(Truth.STROMA)).float())
-        trust = torch.where(ambiguous, 0 if batch.taught is None else TAUGHT_WEIGHT, 1)
-        loss = _mean(_entropy(epithelium, gland), weights * trust)
+        gland = torch.where(ambiguous, epithelium.detach().sigmoid(), (truths != int(Truth.STROMA)).float())
+        loss = _mean(_entropy(epithelium, gland), weights * ~ambiguous)
 
-        # A gland in a tumor region is cancer, unless the network or its teacher is sure that it is not.
+        # A gland in a tumor region is cancer, unless the network is sure that it is not.
         evidence = cancer.detach() - math.log(BENIGN_IN_TUMOR)
-        evidence = evidence if batch.taught is None else batch.taught[..., 1] + LABEL_EVIDENCE
         target = torch.where(in_region, evidence.sigmoid(), tumor.float())
         glands = weights * gland * (tumor | no_cancer)
         stroma = weights * (1 - gland) * batch.is_tumor_free
@@ -49,11 +45,11 @@ class PartialLabelLoss:
         called = epithelium.sigmoid() * cancer.sigmoid()
         false_cancer = -(1.0001 - called).log()
         loss = loss + FALSE_CANCER_WEIGHT * _mean(false_cancer, weights * no_cancer * (ambiguous | batch.is_tumor_free))
-        if batch.taught is None:  # or cancer that forms no glands would pass for stroma
-            region = (weights * in_region).sum((1, 2))
-            share = (called * weights * in_region).sum((1, 2)) / (region + 1)
-            loss = loss + MISSED_CANCER_WEIGHT * _mean((LEAST_CANCER_SHARE / (share + 0.02)).log().relu(), region)
-        return loss
+
+        # Without this, cancer that forms no glands would pass for stroma.
+        region = (weights * in_region).sum((1, 2))
+        share = (called * weights * in_region).sum((1, 2)) / (region + 1)
+        return loss + MISSED_CANCER_WEIGHT * _mean((LEAST_CANCER_SHARE / (share + 0.02)).log().relu(), region)
 
     def _balance(self, glands: Tensor, target: Tensor, labs: Tensor) -> Tensor:
         classes = torch.stack([1 - target, target], -1)
