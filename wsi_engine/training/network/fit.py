@@ -41,8 +41,8 @@ class NetworkTrainer(TissueTrainer):
         atlas = Atlas(samples, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
         with _seeded_torch(self.recipe.model.seed):
             glands, judge = train_networks(self.recipe, atlas)
-        crops = Crops(atlas, size=EXPORT_CROPS, mining=0, seed=self.recipe.model.seed).batch().rgb
-        return assemble(self.recipe, glands, judge, crops.cpu()), {"steps": self.recipe.steps}
+            crops = Crops(atlas, size=EXPORT_CROPS, mining=0, seed=self.recipe.model.seed).batch().rgb
+            return assemble(self.recipe, glands, judge, crops.cpu()), {"steps": self.recipe.steps}
 
 
 @contextmanager
