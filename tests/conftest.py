@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 from distributed import Client
@@ -5,6 +7,15 @@ from PIL import Image
 
 import wsi_engine
 from wsi_engine.synthetic.tissue import draw_section, stain_labels
+
+
+@pytest.fixture(autouse=True)
+def own_log():
+    """Undo what a call of `main` does to the log."""
+    yield
+    log = logging.getLogger("wsi_engine")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

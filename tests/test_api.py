@@ -102,7 +102,9 @@ def test_each_function_is_typed_and_documents_every_parameter(name):
         assert f"\n{parameter.name} : " in inspect.getdoc(function)
 
 
-@pytest.mark.parametrize("command", ["run a --out b", "report a", "train a --out b", "evaluate a"])
+@pytest.mark.parametrize(
+    "command", ["run a --out b", "report a", "train a --out b", "evaluate a", "resolve a b removed", "methods a"]
+)
 def test_a_function_takes_its_commands_options(command):
     options = vars(parser().parse_args(command.split()))
     parameters = inspect.signature(getattr(wsi_engine, options.pop("command"))).parameters

@@ -11,6 +11,7 @@ import wsi_engine
 from tests.support import check_for_qupath, rows
 from wsi_engine import report
 from wsi_engine.cli import main
+from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 RELEASED = Path(__file__).parent / "released"
 TABLES = "slides", "cases"
@@ -28,8 +29,10 @@ def picture(name):
 
 
 def check_table(path, released):
-    """Columns may be added, and messages reworded."""
-    expected = [{name: cell for name, cell in row.items() if name != "message"} for row in released]
+    """Columns may be added, and messages reworded. The bins have lost their dash, which Excel garbles."""
+    expected = [
+        {name: cell.replace("–", " to ") for name, cell in row.items() if name != "message"} for row in released
+    ]
     assert [{name: row[name] for name in expected[0]} for row in rows(path)] == expected
 
 
@@ -67,3 +70,22 @@ def test_the_model_of_calculi_finds_the_same_calculus():
         picture("picture.jpg"), 0.5, RELEASED / "texture.wsimodel", calculi=RELEASED / "calculi.wsimodel"
     )
     assert np.array_equal(labels == wsi_engine.Label.CALCULUS, picture("calculi.png"))
+
+
+def test_an_old_folder_opens_without_being_written_to(folder):
+    before = sorted(folder.rglob("*"))
+    results = wsi_engine.open_results(folder)
+    assert [slide.reviewed for slide in results.slides] == [False, True, False, False]
+    assert results.cases[0].tumor_percent == pytest.approx(float(rows(folder / "cases.csv")[0]["tumor_percent"]))
+    assert results.outlines("b.scn")[0].area * 0.25e-6 == pytest.approx(results.slides[1].tumor_mm2)
+    assert (results.map("a.scn").array == wsi_engine.Label.CALCULUS).any().compute()
+    assert sorted(folder.rglob("*")) == before
+
+
+def test_an_old_folder_takes_new_cases_and_says_that_its_own_differ(folder, client, tissue, tmp_path):
+    released = rows(folder / "cases.csv")[0]
+    write_scn(tmp_path / "new/e.scn", [Scan.of_image(tissue[400:1100], 5, 5)])
+    (tmp_path / "sheet.csv").write_text("slide,case\ne,P-03")
+    old, _, new = wsi_engine.run(tmp_path / "new", folder, manifest=tmp_path / "sheet.csv", client=client).cases
+    assert (f"{old.tumor_volume_mm3:.6f}", old.reviewed) == (released["tumor_volume_mm3"], 1)
+    assert ("other-method" in old.flags, new.model) == (True, wsi_engine.load_model("texture").hash)

@@ -12,6 +12,7 @@ from wsi_engine.imaging.labels import Label
 if TYPE_CHECKING:
     from wsi_engine.api.images import segment, stain_statistics
     from wsi_engine.api.results import Results, SlideMap, open_results
+    from wsi_engine.api.study import methods, resolve
     from wsi_engine.api.training import evaluate, train
     from wsi_engine.models.file import load_model
     from wsi_engine.pipeline import report, run
@@ -31,8 +32,10 @@ __all__ = [
     "WsiEngineError",
     "evaluate",
     "load_model",
+    "methods",
     "open_results",
     "report",
+    "resolve",
     "run",
     "segment",
     "stain_statistics",
@@ -42,6 +45,7 @@ __all__ = [
 _HOMES = {
     "api.images": ("segment", "stain_statistics"),
     "api.results": ("Results", "SlideMap", "open_results"),
+    "api.study": ("methods", "resolve"),
     "api.training": ("evaluate", "train"),
     "models.file": ("load_model",),
     "pipeline": ("report", "run"),

@@ -1,6 +1,6 @@
 """`run` and `report`: from folders of slides, or from stored results, to tables and pages."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,15 +15,16 @@ from wsi_engine.engine.cluster import check_workers, connect
 from wsi_engine.engine.cohort import Cohort
 from wsi_engine.engine.progress import RunProgress
 from wsi_engine.engine.slide import SharedModels, measure_slide, relabel_slide
-from wsi_engine.models.file import ModelLike, load_calculus_model, load_tissue_model
+from wsi_engine.models.file import ModelLike
 from wsi_engine.reports.cases import write_outputs
-from wsi_engine.settings import HELPS, RunSettings, StudySettings, TumorRule
+from wsi_engine.results.records import SlideRecord
+from wsi_engine.settings import HELPS, LabelSettings, RunSettings, StudySettings, TumorRule
 from wsi_engine.slides.find import find_slides
-from wsi_engine.study.cases import still_current
-from wsi_engine.study.enrollment import enroll, regroup
+from wsi_engine.study.corrections import Corrections
+from wsi_engine.study.enrollment import change_rule, enroll, regroup
 from wsi_engine.study.folder import ResultsFolder
-from wsi_engine.study.requests import Models, SlideRequest, request_measuring, request_rule
-from wsi_engine.study.reviews import take_corrections
+from wsi_engine.study.method import choose_models
+from wsi_engine.study.requests import SlideRequest
 
 
 @with_parameters(HELPS)
@@ -38,9 +39,10 @@ def run(
     merge_distance_um: float | None = None,
     smallest_focus_mm2: float | None = None,
     tile_size: int | None = None,
-    export_lumina: bool = False,
-    keep_descriptors: bool = False,
+    export_lumina: bool | None = None,
+    keep_descriptors: bool | None = None,
     manifest: str | Path | None = None,
+    columns: Mapping[str, str] | None = None,
     case_pattern: str | None = None,
     folders_are_cases: bool = False,
     shrinkage: float | None = None,
@@ -53,6 +55,7 @@ def run(
     """Measure slides, and write their maps, outlines, tables and pages.
 
     A slide that fails does not stop the others, and one that is already measured alike is skipped.
+    A model or setting that is not given is the one that `out` was last measured with.
 
     Parameters
     ----------
@@ -78,19 +81,20 @@ def run(
         If the run cannot start or go on. The message names the cause and the remedy.
     """
     settings, grouping = picked(RunSettings, locals()), picked(StudySettings, locals())
-    slides = find_slides(inputs)
-    models = Models(load_tissue_model(model), load_calculus_model(calculi))
-    folder = ResultsFolder(out, grouping.scratch)
-    enrolled = enroll(folder, slides, grouping)
-    requests = folder.announce([request_measuring(slide, settings, models) for slide in enrolled.wanted])
-    changed = None if enrolled.is_regrouped else enrolled.sources
+    slides, folder = find_slides(inputs), ResultsFolder(out, grouping.scratch)
+    models = choose_models(folder.path, folder.ledger().method, model, calculi)
+    enrolled = enroll(folder, slides, models, settings, grouping)
+    failures: dict[str, SlideRecord] = {}
 
-    with RunProgress(requests, visible=progress) as bar, _writing_outputs_on_error(folder, changed):
-        bar.show_cases(enrolled, finished=len(enrolled.wanted) - len(requests))
-        if requests:
-            with _checked_cluster(folder, requests, client, workers, scheduler) as cluster:
-                Cohort(cluster, folder, bar, partial(measure_slide, SharedModels(cluster, models))).run(requests)
-    return Results(write_outputs(folder, changed), enrolled.sources)
+    with RunProgress(enrolled.requests, visible=progress) as bar, _writing_outputs_on_error(folder):
+        bar.show_cases(enrolled)
+        if enrolled.requests:
+            if enrolled.changes_figures:  # a run that is killed must not leave the old ones
+                write_outputs(folder)
+            with _checked_cluster(folder, enrolled.requests, client, workers, scheduler) as cluster:
+                measure = partial(measure_slide, SharedModels(cluster, models))
+                failures = Cohort(cluster, folder, bar, measure).run(enrolled.requests)
+    return Results(write_outputs(folder), failures, {enrolled.ledger.case_of(member) for member in enrolled.seen})
 
 
 @with_parameters(HELPS)
@@ -101,7 +105,10 @@ def report(
     merge_distance_um: float | None = None,
     smallest_focus_mm2: float | None = None,
     corrections: str | Path | None = None,
+    classes: Mapping[str, str] | None = None,
+    frame: str | None = None,
     manifest: str | Path | None = None,
+    columns: Mapping[str, str] | None = None,
     case_pattern: str | None = None,
     folders_are_cases: bool = False,
     shrinkage: float | None = None,
@@ -129,24 +136,24 @@ def report(
     Results
         All that `out` then holds.
     """
-    changes, grouping = picked(TumorRule, locals()).model_dump(exclude_unset=True), picked(StudySettings, locals())
-    folder = ResultsFolder(out, grouping.scratch)
-    if not (records := folder.records()):
-        raise InputError(f"{out} holds no results. Name the folder that a run was given as --out.")
-    regroup(folder, records, grouping)
-    if corrections:
-        take_corrections(folder, Path(corrections))
-    measured = [record for record in still_current(records) if record.measures and changes]
-    requests = folder.announce([request_rule(record, changes) for record in measured])
+    rule, grouping = picked(TumorRule, locals()), picked(StudySettings, locals())
+    labels, folder = picked(LabelSettings, locals()), ResultsFolder(out, grouping.scratch).require_study()
+    failures: dict[str, SlideRecord] = {}
 
-    if requests:
-        with (
-            RunProgress(requests, visible=progress) as bar,
-            _writing_outputs_on_error(folder, None),
-            _checked_cluster(folder, requests, client, workers, scheduler) as cluster,
-        ):
-            Cohort(cluster, folder, bar, relabel_slide).run(requests)
-    return Results(write_outputs(folder))
+    with _writing_outputs_on_error(folder):
+        with folder.editing() as ledger:
+            regroup(ledger, grouping)
+            if corrections:
+                Corrections(folder, ledger, labels).take(Path(corrections))
+            requests = change_rule(folder, ledger, rule)
+        if requests:
+            write_outputs(folder)  # they then say which cases still have the old rule
+            with (
+                RunProgress(requests, visible=progress) as bar,
+                _checked_cluster(folder, requests, client, workers, scheduler) as cluster,
+            ):
+                failures = Cohort(cluster, folder, bar, relabel_slide).run(requests)
+    return Results(write_outputs(folder, every_page=True), failures)
 
 
 @contextmanager
@@ -159,16 +166,16 @@ def _checked_cluster(
 ) -> Iterator[Client]:
     with connect(client, workers=workers, scheduler=scheduler) as cluster:
         if client or scheduler:
-            check_workers(cluster, [request.record.file.path for request in requests], folder.work)
+            check_workers(cluster, [request.member.path for request in requests if request.sighting], folder.work)
         yield cluster
 
 
 @contextmanager
-def _writing_outputs_on_error(folder: ResultsFolder, changed: set[str] | None) -> Iterator[None]:
+def _writing_outputs_on_error(folder: ResultsFolder) -> Iterator[None]:
     """Write the tables and pages if the block fails, so that they never show replaced results."""
     try:
         yield
     except BaseException:
         with suppress(OSError, InputError):
-            write_outputs(folder, changed)
+            write_outputs(folder)
         raise

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 FINEST_MPP, COARSEST_MPP = 0.05, 2.5
+Answer = Literal["archived", "removed", "replaced", "same-patient", "another-patient"]
 
 
 def setting(default: object, help_text: str, metavar: str = "", **limits: Any) -> Any:
@@ -28,7 +29,7 @@ Seed = Annotated[int, setting(..., "the same seed gives the same model", "N", ge
 
 
 class ModelChoice(Settings):
-    model: Any = setting(None, "network (the default), fast, texture, or a model file", "NAME_OR_FILE")
+    model: Any = setting(None, "network (the default of a new study), fast, texture, or a model file", "NAME_OR_FILE")
 
 
 class CalculusChoice(Settings):
@@ -64,7 +65,11 @@ class RunSettings(TumorRule):
 class StudySettings(Settings):
     """How slides make cases, and where they are worked on."""
 
-    manifest: Path | None = setting(None, "CSV or xlsx: slide, case, block, thickness, exclude", "FILE")
+    manifest: Path | None = setting(None, "CSV or xlsx with each slide's case; it adds to earlier ones", "FILE")
+    columns: dict[str, str] = setting(
+        {},
+        "a heading's meaning: slide, case, block, thickness_mm, sections, exclude, include, reason or other",
+    )
     case_pattern: str | None = setting(None, "the part of a file name that names its case", "REGEX")
     folders_are_cases: bool = setting(False, "confirm it where the file names raise doubt")
     shrinkage: float = setting(1.0, "multiplies the tumor volume", "FACTOR", ge=1, le=3)
@@ -85,7 +90,9 @@ class LabelSettings(Settings):
         "what a class name means: stroma, benign, cancer, epithelium, non-cancer, tumor-region, region, calculus "
         "or ignore",
     )
-    frame: str | None = setting(None, "the annotations' origin: bounds (the default), glass, region-1, ...", "NAME")
+    frame: str | None = setting(
+        None, "the annotations' origin: bounds (the default), glass, region-1, turned-left, ...", "NAME"
+    )
     fill_stroma: bool = setting(False, "unannotated tissue inside a Region is stroma")
 
 

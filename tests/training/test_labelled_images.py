@@ -83,9 +83,8 @@ def test_masks_of_values_and_of_the_papers_colors_agree(tmp_path):
 )
 def test_tables_as_people_save_them(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
-    assert read_table(tmp_path / "t.csv", {"image": ["image", "file"], "group": ["group", "patient"]}) == [
-        {"image": "a.png", "group": "x y"}
-    ]
+    table = read_table(tmp_path / "t.csv", {"image": ["image", "file"], "group": ["group", "patient"]})
+    assert [row.cells for row in table.rows] == [{"image": "a.png", "group": "x y"}]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.common.errors import InputError
-from wsi_engine.vectors.geojson import PREDICTED_LABEL
+from wsi_engine.vectors.geojson import AREA, PREDICTED_LABEL
 
 ANNOTATION_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".json.gz", ".geojson.zip", ".zip", ".xml")
 LARGEST_ANNOTATION_BYTES = 500 * 2**20  # unpacked
@@ -27,6 +27,8 @@ class Annotation(NamedTuple):
     name: str  # its class; the parts of a derived class are joined by ": "
     geometry: BaseGeometry  # valid, in full-resolution pixels
     predicted: int | None = None  # the label that wsi-engine gave it, if it is one of its glands
+    id: str = ""
+    stated_um2: float | None = None  # its area as wsi-engine wrote it, which QuPath keeps through an edit
 
 
 def read_annotations(path: Path) -> list[Annotation]:
@@ -87,7 +89,14 @@ def _read_geojson(node: Any) -> Iterator[Annotation]:
         if isinstance(measurements, list):
             measurements = {entry["name"]: entry["value"] for entry in measurements}
         predicted = measurements.get(PREDICTED_LABEL)
-        yield Annotation(_class_name(properties), shape(node["geometry"]), predicted and int(predicted))
+        area = measurements.get(AREA) if predicted or len(measurements) == 1 else None  # QuPath adds more than that
+        yield Annotation(
+            name=_class_name(properties),
+            geometry=shape(node["geometry"]),
+            predicted=predicted and int(predicted),
+            id=str(node.get("id") or ""),
+            stated_um2=area if isinstance(area, int | float) else None,
+        )
 
 
 def _class_name(properties: dict[str, Any]) -> str:
@@ -142,7 +151,9 @@ def _read_imagescope(layer: ElementTree.Element) -> Iterator[Annotation]:
         if region.get("Type") == ELLIPSE and len(points) == 2:
             turn = np.linspace(0, 2 * np.pi, 128, endpoint=False)
             points = points.mean(axis=0) + np.ptp(points, axis=0) / 2 * np.column_stack([np.cos(turn), np.sin(turn)])
-        geometry = _valid(_outline(points[:2] if region.get("Type") in (ARROW, RULER) else points))
+        if region.get("Type") in (ARROW, RULER):
+            continue
+        geometry = _valid(_outline(points))
         if region.get("NegativeROA") == "1":
             cut_out.append(geometry)
         else:

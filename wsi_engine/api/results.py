@@ -1,23 +1,24 @@
 """Reading a results folder from Python."""
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 import numpy as np
-import orjson
 import shapely
-from shapely.geometry import shape
 
 from wsi_engine.common.errors import InputError
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.results.chunks import ChunkedImage
+from wsi_engine.results.objects import read_polygons
 from wsi_engine.results.records import SlideRecord
 from wsi_engine.results.store import MapName, SlideStore
-from wsi_engine.study.folder import ResultsFolder, Study
-from wsi_engine.study.rows import CaseRow, FocusRow, SlideRow
+from wsi_engine.study.cases import Study
+from wsi_engine.study.folder import ResultsFolder
+from wsi_engine.study.rows import CaseRow, FocusRow, SlideRow, StudySlide
 from wsi_engine.vectors.geojson import CLASSES, TUMOR
 
 if TYPE_CHECKING:
@@ -57,21 +58,25 @@ class Results:
     cases : list of CaseRow
         The rows of cases.csv.
     foci : list of FocusRow
-        Every tumor region.
+        The rows of foci.csv.
     failed : tuple of SlideRow
-        The failed slides; from `run`, only those of that run.
+        The failed slides; from `run`, only those in the cases of that run.
     """
 
-    def __init__(self, study: Study, sources: Collection[str] | None = None) -> None:
+    def __init__(
+        self, study: Study, failures: Mapping[str, SlideRecord] | None = None, cases: Collection[str] | None = None
+    ) -> None:
         self._records = study.slides
         self.folder: Path = study.folder
         self.slides: list[SlideRow] = [SlideRow.of(record) for record in study.slides]
         self.cases: list[CaseRow] = study.cases
-        self.failed: tuple[SlideRow, ...] = tuple(
-            row
-            for row, record in zip(self.slides, study.slides, strict=True)
-            if row.status == "failed" and (sources is None or record.source in sources or not record.source)
-        )
+        failed = []
+        for row, record in zip(self.slides, study.slides, strict=True):
+            if failures and record.key in failures and row.status != "failed":  # it keeps an earlier result
+                failed.append(replace(row, status="failed", message=failures[record.key].public_message))
+            elif row.status == "failed" and (cases is None or row.case in cases or not record.source):
+                failed.append(row)
+        self.failed: tuple[SlideRow, ...] = tuple(failed)
 
     def __repr__(self) -> str:
         return f"<Results in {self.folder}: {len(self.cases)} cases, {len(self.slides)} slides>"
@@ -136,21 +141,20 @@ class Results:
             raise InputError(f"There are no '{name}' in '{unit}'. Choose from {', '.join(CLASSES)}; in pixels or um.")
         record = self._measured(slide)
         path = self.folder / (record.geojson if CLASSES[name].is_detection else record.reviewed or record.geojson)
-        features = orjson.loads(path.read_bytes())["features"]
-        found = [shape(each["geometry"]) for each in features if each["properties"]["classification"]["name"] == name]
-        polygons = shapely.get_parts(found)
+        polygons = read_polygons(path, [name])[name]
         scale = np.array(record.slide_mpp if unit == "um" else (1, 1))
         return sorted(shapely.transform(polygons, lambda points: points * scale), key=lambda polygon: -polygon.area)
 
-    def _measured(self, slide: SlideRow | FocusRow | str) -> SlideRecord:
+    def _measured(self, slide: SlideRow | FocusRow | str) -> StudySlide:
         name = slide if isinstance(slide, str) else f"{slide.case}/{slide.slide}"
         found = [record for record in self._records if name in (record.slide, f"{record.case}/{record.slide}")]
         if isinstance(slide, SlideRow):  # a manifest can put two slides of one name in a case
             found = [record for record in found if record.zarr == slide.zarr]
+        found = [record for record in found if record.counts] or found
         if len(found) != 1:
             raise InputError(f"{len(found)} slides in {self.folder} are named {name}. Give a row of `slides`.")
         if not found[0].measures:
-            raise InputError(f"{name} was not measured. {found[0].public_message}")
+            raise InputError(f"{name} was not measured. {found[0].message}")
         return found[0]
 
 
@@ -176,7 +180,4 @@ def open_results(folder: str | Path) -> Results:
     >>> results = wsi_engine.open_results("results/")
     >>> pandas.DataFrame(results.cases).plot.bar("case", "tumor_percent")
     """
-    study = ResultsFolder(folder).read()
-    if not study.slides:
-        raise InputError(f"{folder} holds no results. Name the folder that a run was given as --out.")
-    return Results(study)
+    return Results(ResultsFolder(folder).require_study().read())

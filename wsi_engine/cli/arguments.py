@@ -5,7 +5,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from pydantic.fields import FieldInfo
+
 from wsi_engine import __version__, settings
+
+REPEATED = {"classes": "--class", "columns": "--column"}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -20,15 +24,37 @@ def parser() -> argparse.ArgumentParser:
     run = add("run", "measure slides; those that share a folder are one case")
     run.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a slide, or a folder of slides or cases")
     run.add_argument("--out", required=True, metavar="DIR", help="the results folder, or s3://BUCKET/PREFIX")
-    _add_options(run, "measuring", settings.ModelChoice, settings.CalculusChoice, settings.RunSettings)
+    _add_options(
+        run,
+        "measuring; by default as the study was last measured",
+        settings.ModelChoice,
+        settings.CalculusChoice,
+        settings.RunSettings,
+    )
     _add_options(run, "the study", settings.StudySettings)
     _add_options(run, "the cluster", settings.ClusterSettings)
 
     report = add("report", "the tables and reports again, from stored results; may change the rule or the cases")
     report.add_argument("out", metavar="DIR", help="the results folder")
     _add_options(report, "the tumor rule, which stays as it was unless given", settings.TumorRule)
-    _add_options(report, "the study", settings.ReviewSettings, settings.StudySettings)
+    _add_options(report, "the study", settings.StudySettings)
+    _add_options(
+        report, "corrections", settings.ReviewSettings, settings.LabelSettings, only=["corrections", "classes", "frame"]
+    )
     _add_options(report, "the cluster", settings.ClusterSettings)
+
+    resolve = add("resolve", "say what became of a case's vanished slides, or whose its unknown ones are")
+    resolve.add_argument("out", metavar="DIR", help="the results folder")
+    resolve.add_argument("case", metavar="CASE")
+    resolve.add_argument("answer", choices=get_args(settings.Answer))
+    resolve.add_argument(
+        "--slide", dest="slides", action="append", default=[], metavar="NAME", help="only this absent slide; repeatable"
+    )
+    resolve.add_argument("--name", metavar="CASE", help="of the other patient's case")
+    _add_options(resolve, "the study", settings.StudySettings, only=["scratch"])
+
+    methods = add("methods", "the methods paragraph for a paper, from what a study has stored")
+    methods.add_argument("out", metavar="DIR", help="the results folder")
 
     view = add("view", "the slides and their overlays in a browser")
     view.add_argument("folder", metavar="DIR", help="the results folder")
@@ -36,7 +62,7 @@ def parser() -> argparse.ArgumentParser:
 
     demo = add("demo", "the whole workflow on generated slides")
     demo.add_argument("--out", type=Path, default=Path("wsi-engine-demo"), metavar="DIR", help="(wsi-engine-demo)")
-    _add_options(demo, "the cluster", settings.ClusterSettings, without=["scheduler"])
+    _add_options(demo, "the cluster", settings.ClusterSettings, only=["workers"])
 
     inspect = add("inspect", "what a slide, a folder of slides, a model or a results folder holds")
     inspect.add_argument("target", metavar="PATH")
@@ -54,52 +80,45 @@ def parser() -> argparse.ArgumentParser:
 
 def _add_training_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a slide, or a folder of labelled data")
-    labels = _add_options(command, "reading labels", settings.LabelSettings, without=["classes"])
-    class_help = f"{settings.HELPS['classes']}; repeatable"
-    labels.add_argument(
-        "--class",
-        dest="classes",
-        type=_class_meaning,
-        action="append",
-        default=[],
-        metavar="NAME=MEANING",
-        help=class_help,
-    )
+    _add_options(command, "reading labels", settings.LabelSettings)
     _add_options(
         command, "training; the defaults below are those of --model", settings.ModelChoice, settings.TrainingSettings
     )
     _add_options(command, "a network model (by default only its head, in seconds)", settings.NetworkSettings)
-    _add_options(command, "a texture model", settings.TextureSettings, without=["seed"])
-    _add_options(command, "a model of calculi (--model calculi)", settings.CalculusSettings, without=["seed"])
+    for title, group in (("a texture model", settings.TextureSettings), ("--model calculi", settings.CalculusSettings)):
+        _add_options(command, title, group, only=group.model_fields.keys() - {"seed"})
     _add_options(command, "the cluster", settings.ClusterSettings)
 
 
 def _add_options(
-    command: argparse.ArgumentParser, title: str, *groups: type[settings.Settings], without: Collection[str] = ()
-) -> Any:
-    """Add a section with an option for each setting, and return it. An option that is not given is None or False."""
+    command: argparse.ArgumentParser, title: str, *groups: type[settings.Settings], only: Collection[str] | None = None
+) -> None:
+    """Add a section with an option for each setting. One that is not given is None or False."""
     section = command.add_argument_group(title)
     for group in groups:
         for name, field in group.model_fields.items():
-            if name in without:
-                continue
-            kinds, extra = get_args(field.annotation) or (field.annotation,), field.json_schema_extra
-            details: dict[str, Any]
-            if bool in kinds:
-                details = {
-                    "action": argparse.BooleanOptionalAction if group in settings.MODEL_SETTINGS else "store_true"
-                }
-            elif get_origin(field.annotation) is Literal:
-                details = {"type": type(kinds[0]), "choices": kinds}
-            else:
-                assert isinstance(extra, dict)
-                details = {"type": str if Any in kinds else kinds[0], "metavar": extra["metavar"]}
-            section.add_argument(f"--{name.replace('_', '-')}", help=settings.help_of(group, name), **details)
-    return section
+            option = REPEATED.get(name, f"--{name.replace('_', '-')}")
+            if only is None or name in only:
+                help_text = settings.help_of(group, name) + "; repeatable" * (name in REPEATED)
+                section.add_argument(option, dest=name, help=help_text, **_reading(name, field, group))
 
 
-def _class_meaning(text: str) -> tuple[str, str]:
+def _reading(name: str, field: FieldInfo, group: type[settings.Settings]) -> dict[str, Any]:
+    """Return how argparse is to read a setting."""
+    kinds = get_args(field.annotation) or (field.annotation,)
+    if name in REPEATED:
+        return {"type": _name_and_meaning, "action": "append", "default": [], "metavar": "NAME=MEANING"}
+    if bool in kinds:
+        is_remembered = group in (*settings.MODEL_SETTINGS, settings.RunSettings)  # so there must be a way to undo it
+        return {"action": argparse.BooleanOptionalAction if is_remembered else "store_true"}
+    if get_origin(field.annotation) is Literal:
+        return {"type": type(kinds[0]), "choices": kinds}
+    assert isinstance(field.json_schema_extra, dict)
+    return {"type": str if Any in kinds else kinds[0], "metavar": field.json_schema_extra["metavar"]}
+
+
+def _name_and_meaning(text: str) -> tuple[str, str]:
     name, _, meaning = text.rpartition("=")
     if not name:
-        raise argparse.ArgumentTypeError(f"write NAME=MEANING, as in '{text}=cancer'")
+        raise argparse.ArgumentTypeError(f"write NAME=MEANING, not '{text}'")
     return name, meaning

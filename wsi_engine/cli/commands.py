@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import wsi_engine
-from wsi_engine.cli.arguments import parser
+from wsi_engine.cli.arguments import REPEATED, parser
 from wsi_engine.common.errors import WsiEngineError
 from wsi_engine.engine.launch import warmed_up
 from wsi_engine.settings import TumorRule
@@ -24,6 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _set_up_process()
     options = vars(parser().parse_args(arguments))
     command = options.pop("command")
+    options |= {name: dict(options[name]) for name in REPEATED if name in options}
     try:
         with warmed_up() if _needs_local_cluster(command, options) else contextlib.nullcontext():
             return COMMANDS[command](**options)
@@ -57,6 +58,15 @@ def _report(**options: Any) -> int:
     return _print_results(wsi_engine.report(progress=True, **options))
 
 
+def _resolve(**options: Any) -> int:
+    return _print_results(wsi_engine.resolve(**options))
+
+
+def _methods(out: str) -> int:
+    print(wsi_engine.methods(out))
+    return 0
+
+
 def _view(folder: str, port: int) -> int:
     from wsi_engine.viewer.server import LOOPBACK, viewer_server
 
@@ -74,8 +84,10 @@ def _demo(out: Path, workers: int | None) -> int:
 
 
 def _print_results(results: "Results") -> int:
+    from wsi_engine.study.membership import with_folder
+
     for case in results.cases:
-        print(f"{case.case}: {case.in_words()}")
+        print(f"{case.case}: {with_folder(case.in_words(), results.folder)}")
     print(f"Results are in {results.folder}: open index.html, or cases.csv.")
     return int(bool(results.failed))
 
@@ -88,8 +100,8 @@ def _inspect(target: str) -> int:
     return 0
 
 
-def _train(out: Path, classes: list[tuple[str, str]], **options: Any) -> int:
-    stored = wsi_engine.train(out=out, classes=dict(classes), **options)
+def _train(out: Path, **options: Any) -> int:
+    stored = wsi_engine.train(out=out, **options)
     print(f"Trained a {stored.model.kind} model on {len(stored.provenance.training_data)} images or slides.")
     _print_figures(stored.provenance.figures)
     option = "--calculi" if stored.model.kind == "calculi" else "--model"
@@ -97,10 +109,10 @@ def _train(out: Path, classes: list[tuple[str, str]], **options: Any) -> int:
     return 0
 
 
-def _evaluate(out: Path, classes: list[tuple[str, str]], **options: Any) -> int:
+def _evaluate(out: Path, **options: Any) -> int:
     from wsi_engine.training.evaluation import Evaluation
 
-    evaluation = wsi_engine.evaluate(out=out, classes=dict(classes), **options)
+    evaluation = wsi_engine.evaluate(out=out, **options)
     if isinstance(evaluation, Evaluation) and evaluation.figures:
         print(f"{'':20}{'images':>7}{'mean ± SD':>15}{'pooled':>9}")
         for name, row in evaluation.figures.items():
@@ -123,5 +135,6 @@ def _print_figures(figures: dict[str, float]) -> None:
 
 
 COMMANDS: dict[str, Callable[..., int]] = {
-    command.__name__.lstrip("_"): command for command in (_run, _report, _view, _demo, _inspect, _train, _evaluate)
+    command.__name__.lstrip("_"): command
+    for command in (_run, _report, _resolve, _methods, _view, _demo, _inspect, _train, _evaluate)
 }

@@ -19,7 +19,7 @@ def inspect(target: str) -> dict[str, object]:
 
 
 def _model(target: str) -> dict[str, object]:
-    model, provenance, digest = load_model(target)
+    model, provenance, digest, _ = load_model(target)
     return {
         "model": model.kind,
         "hash": digest,

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -72,6 +73,23 @@ def move(source: Path, target: Path) -> None:
         with ThreadPoolExecutor(TRANSFERS) as pool:
             for part in ([name for name in names if "/" in name], [name for name in names if "/" not in name]):
                 list(pool.map(lambda name: move(source / name, target / name), part))
+
+
+def rename(source: Path, target: Path) -> None:
+    """Move a file or a zarr store within its disk or object store. After a crash, calling it again finishes it."""
+    if not is_remote(source):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.rmtree(target, ignore_errors=True)
+        source.replace(target)
+        return
+
+    def rename_key(key: str) -> None:
+        _store(source).cp_file(key, target.path + key.removeprefix(source.path))  # type: ignore[attr-defined]
+        _store(source).rm_file(key)
+
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        list(pool.map(rename_key, _store(source).find(str(source))))
 
 
 def remove(path: Path) -> None:

@@ -1,13 +1,15 @@
 """Reading the small tables that users keep beside their slides and images: CSV or xlsx."""
 
 import csv
+import datetime
 import io
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from wsi_engine.common.errors import InputError
 
@@ -15,25 +17,54 @@ LARGEST_TABLE_BYTES = 100 * 2**20  # unpacked
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
 
-Headings = Mapping[str, Sequence[str]]
+Headings = Mapping[str, Sequence[str]]  # for each column, its possible headings; the first that is there counts
 Lines = Iterator[tuple[int, list[str]]]
 
 
-def read_table(path: Path, required: Headings, optional: Headings | None = None) -> list[dict[str, str]]:
-    """Read the rows of a table. Each column comes with its possible headings, in lower case and without punctuation.
+class MissingColumnsError(InputError):
+    """No row of a table has all the headings that it needs."""
 
-    An optional column's empty cells are left out of their rows.
+
+class Row(NamedTuple):
+    """Empty cells are left out."""
+
+    line: int
+    cells: dict[str, str]  # by column
+    others: dict[str, str]  # by heading
+
+
+class Table(NamedTuple):
+    headings: dict[str, str]  # of each column that was found, as written
+    other_headings: list[str]
+    rows: list[Row]
+
+
+class _Reformatted(str):
+    """A workbook's cell that Excel shows otherwise than it is stored."""
+
+
+def read_table(path: Path, required: Headings, optional: Headings | None = None, names: Collection[str] = ()) -> Table:
+    """Read a table. Letter case, spaces and punctuation do not matter in its headings.
+
+    The columns in `names` hold names, which a spreadsheet must not have turned into dates or rounded numbers.
     """
+    nearest: list[str] = []
     try:
         for lines in _readings(path):
-            for _, cells in islice(lines, HEADER_SEARCH_ROWS):
-                headings = [" ".join(re.findall(r"[^\W_]+", cell.casefold())) for cell in cells]
-                if all(set(names) & set(headings) for names in required.values()):
+            for _, headings in islice(lines, HEADER_SEARCH_ROWS):
+                keys = {heading_key(heading) for heading in headings}
+                if all(keys.intersection(map(heading_key, choices)) for choices in required.values()):
                     columns = _find_columns(path, headings, {**required, **(optional or {})})
-                    return [_row(path, line, cells, columns, required) for line, cells in lines if any(cells)]
+                    return _table(path, headings, columns, lines, required=required, names=names)
+                nearest = max(nearest, list(filter(None, headings)), key=len)
     except (OSError, ValueError, KeyError, SyntaxError, csv.Error, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} cannot be read ({error}). Save it as xlsx, or as CSV in UTF-8.") from error
-    raise InputError(f"{path} has no header row with the columns {' and '.join(required)}. Add one.")
+        raise InputError(f"{path} cannot be read ({error}). Save it as xlsx or CSV.") from error
+    found = f"Its widest row has {', '.join(map(repr, nearest[:12]))}" if nearest else "It is empty"
+    raise MissingColumnsError(f"{path} has no header row with the columns {' and '.join(required)}. {found}. Add them.")
+
+
+def heading_key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
 
 
 def tidy(text: str) -> str:
@@ -43,7 +74,7 @@ def tidy(text: str) -> str:
 
 def _readings(path: Path) -> Iterator[Lines]:
     """Yield each sheet of a workbook, or a text split at each separator."""
-    is_workbook = path.suffix.lower() == ".xlsx"
+    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     if is_workbook:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
@@ -55,27 +86,68 @@ def _readings(path: Path) -> Iterator[Lines]:
         import openpyxl
 
         for sheet in openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True):
-            yield enumerate(([tidy("" if cell is None else str(cell)) for cell in row] for row in sheet.values), 1)
+            yield enumerate(([_as_shown(cell) for cell in row] for row in sheet.iter_rows()), 1)
         return
-    text = path.read_text("utf-8-sig")
+    from bs4.dammit import UnicodeDammit
+
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
     for separator in SEPARATORS:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
         yield ((reader.line_num, [tidy(cell) for cell in cells]) for cells in reader)
 
 
+def _as_shown(cell: Any) -> str:
+    """Return a workbook's cell as Excel shows it, where that is plain."""
+    value = cell.value
+    if isinstance(value, datetime.datetime | datetime.time | datetime.timedelta):
+        return _Reformatted(str(value).removesuffix(" 00:00:00"))
+    if isinstance(value, bool) or not isinstance(value, int | float) or cell.number_format in ("General", "@"):
+        return "" if value is None else tidy(str(value))
+    if digits := re.fullmatch(r"0+(?:\.(0+))?", cell.number_format):
+        shown = f"{value:0{len(digits[0])}.{len(digits[1] or '')}f}"
+        if float(shown) == value:
+            return shown
+    return _Reformatted(value)
+
+
 def _find_columns(path: Path, headings: list[str], wanted: Headings) -> dict[str, int]:
-    columns = {}
-    for column, names in wanted.items():
-        if heading := next((name for name in names if name in headings), None):
-            if headings.count(heading) > 1:
-                raise InputError(f"{path} has two columns named {heading}. Rename one.")
-            columns[column] = headings.index(heading)
+    keys, columns = [heading_key(heading) for heading in headings], {}
+    for column, choices in wanted.items():
+        if key := next((key for key in map(heading_key, choices) if key in keys), None):
+            if keys.count(key) > 1:
+                raise InputError(f"{path} has two columns named {headings[keys.index(key)]}. Rename one.")
+            columns[column] = keys.index(key)
     return columns
 
 
-def _row(path: Path, line: int, cells: list[str], columns: Mapping[str, int], required: Headings) -> dict[str, str]:
-    row = {column: cells[index] for column, index in columns.items() if index < len(cells) and cells[index]}
-    for column in required:
-        if column not in row:
-            raise InputError(f"{path}, line {line}, has no {column}. Fill it in, or delete the row.")
-    return row
+def _table(
+    path: Path,
+    headings: list[str],
+    columns: dict[str, int],
+    lines: Lines,
+    *,
+    required: Headings,
+    names: Collection[str],
+) -> Table:
+    others: dict[str, int] = {}
+    for index, heading in enumerate(headings):
+        if heading and index not in columns.values():
+            others[f"{heading} ({index + 1})" if heading in others else heading] = index
+    rows = []
+    for line, cells in lines:
+        own, rest = (
+            {name: cells[index] for name, index in places.items() if index < len(cells) and cells[index]}
+            for places in (columns, others)
+        )
+        if not any(cells) or cells == headings:  # sheets that were pasted together repeat their header
+            continue
+        if lacking := [column for column in required if column not in own]:
+            raise InputError(f"{path}, line {line}, has no {lacking[0]}. Fill it in, or delete the row.")
+        for column, cell in own.items():
+            if column in names and (isinstance(cell, _Reformatted) or re.fullmatch(r"\d[.,]\d+E\+\d+", cell)):
+                raise InputError(
+                    f"{path}, line {line}: the {column} is stored as the date or number {cell}, and not as it was "
+                    "typed. Format that column as text, and type it again."
+                )
+        rows.append(Row(line, own, {heading: str(cell) for heading, cell in rest.items()}))
+    return Table({column: headings[index] for column, index in columns.items()}, list(others), rows)

@@ -16,6 +16,7 @@ from wsi_engine.engine.checkpoints import WorkFolder, discard_work
 from wsi_engine.engine.progress import RunProgress
 from wsi_engine.engine.slide import SlideRun
 from wsi_engine.results.records import SlideRecord
+from wsi_engine.slides.find import as_text
 from wsi_engine.study.folder import ResultsFolder
 from wsi_engine.study.requests import SlideRequest
 
@@ -38,9 +39,10 @@ class Cohort:
         self.client, self.folder, self.progress, self.process = client, folder, progress, process
         self.stopping, self.ranks = threading.Event(), itertools.count(step=2)
         self.second_tries: list[SlideRequest] = []
+        self.failures: dict[str, SlideRecord] = {}  # by the key of the member
 
-    def run(self, requests: Sequence[SlideRequest]) -> None:
-        """Process all requests.
+    def run(self, requests: Sequence[SlideRequest]) -> dict[str, SlideRecord]:
+        """Process all requests, and return the failures.
 
         Other slides may be to blame for a crash or a lack of memory, so such a slide gets a second try alone.
 
@@ -60,6 +62,7 @@ class Cohort:
             else:
                 cause = f"The results cannot be written ({error}). Check {self.folder.work} and its free space."
             raise WsiEngineError(f"{cause} {RESUME}") from error
+        return self.failures
 
     def _stream(self, requests: Sequence[SlideRequest]) -> None:
         """Keep several slides in flight, so that their serial steps leave no worker idle.
@@ -82,27 +85,28 @@ class Cohort:
             pool.shutdown()
 
     def _run_locked(self, request: SlideRequest, is_last_try: bool = False) -> None:
-        slide = request.record.file
-        with self.folder.lock(slide, poll=self._raise_if_stopping):
-            record = self.folder.finished(slide)
-            if not request.is_met_by(record):  # another run may just have done it
-                record = self._attempt(request, record, is_last_try)
+        with self.folder.lock(request.member, poll=self._raise_if_stopping):
+            with self.folder.lock():
+                member = self.folder.current(request.member)
+                record = member and self.folder.result(member)
+            earlier = record if record and self.folder.has_files(record) else None
+            if not request.is_met_by(earlier):  # another run may just have done it
+                record = self._attempt(request, earlier, is_last_try)
             if record:
-                discard_work(self.folder.work_of(slide))
-                self.progress.finish(slide, record)
+                discard_work(self.folder.work_of(request.member))
+                self.progress.finish(request.member.key, record)
 
     def _attempt(self, request: SlideRequest, earlier: SlideRecord | None, is_last_try: bool) -> SlideRecord | None:
-        """Return the published record, or None if the slide is to be tried again."""
-        asked = request.record
+        """Return the slide's new record, or None if it is to be tried again. A failure replaces no result."""
+        member = request.member
         run = SlideRun(
             client=self.client,
-            record=asked,
-            settings=request.settings,
-            folder=WorkFolder.claim(self.folder.work_of(asked.file), asked.request),
+            request=request,
+            folder=WorkFolder.claim(self.folder.work_of(member), request.work_name),
             priority=-next(self.ranks),
             progress=self.progress,
             poll=self._raise_if_stopping,
-            earlier=earlier if earlier and earlier.classified == asked.classified else None,
+            earlier=earlier if earlier and earlier.classified == request.record.classified else None,
             results=self.folder.path,
         )
         try:
@@ -112,11 +116,14 @@ class Cohort:
                 self.second_tries.append(request)
                 return None
             if not _is_fault_of_slide(error) or self.stopping.is_set():
-                raise  # its work and its earlier result must stay
-            if run.earlier:
-                raise WsiEngineError(f"{_explain(error, asked.file.path)} Its earlier result stays.") from error
-            return self.folder.publish_record(asked.model_copy(update={"message": _explain(error, asked.file.path)}))
-        return self.folder.publish(record, run.folder.path, run.folder.close)
+                raise  # its work must stay
+            message = as_text(_explain(error, member.path)) + " Its earlier result stays." * bool(earlier)
+            failure: dict[str, object] = {"status": "failed", "message": message, "measures": None, "flags": []}
+            self.failures[member.key] = record = request.record.model_copy(update=failure)
+            self.folder.publish_failure(member, record)
+            return record
+        self.folder.publish(member, record, run.folder.path, run.folder.close)
+        return record
 
     def _raise_if_stopping(self) -> None:
         if self.stopping.is_set():

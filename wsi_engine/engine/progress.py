@@ -8,18 +8,17 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from wsi_engine.results.records import SlideRecord
-from wsi_engine.slides.find import SlideFile
 from wsi_engine.study.enrollment import Enrollment
 from wsi_engine.study.requests import SlideRequest
 
 
 class RunProgress:
-    """Shows slides, tiles and time left. A slide that is not yet opened counts as an average one."""
+    """Shows slides, tiles and time left. Slides go by their keys, and one that is not yet opened counts as average."""
 
     def __init__(self, requests: Sequence[SlideRequest], *, visible: bool) -> None:
         self.slides, self.finished = requests, 0
-        self.tiles: dict[SlideFile, int] = {}
-        self.done: dict[SlideFile, float] = {}
+        self.tiles: dict[str, int] = {}
+        self.done: dict[str, float] = {}
         self.lock = threading.Lock()
         self.console = Console(
             stderr=True, quiet=not visible, markup=False, highlight=False, emoji=False, soft_wrap=True
@@ -48,36 +47,35 @@ class RunProgress:
     def __exit__(self, *_: object) -> None:
         self.bar.stop()
 
-    def show_cases(self, enrolled: Enrollment, *, finished: int) -> None:
-        places = enrolled.places.values()
-        doubts = {place.case: place.doubt for place in places if place.doubt}
-        excluded = Counter(place.case for place in places if place.is_excluded)
-        for case, count in sorted(Counter(place.case for place in places).items()):
-            notes = f", {excluded[case]} excluded" * (case in excluded) + f". {doubts.get(case)}" * (case in doubts)
-            self.console.print(f"case {case}: {count} slide{'s' * (count != 1)}{notes}")
-        for row in enrolled.missing:
+    def show_cases(self, enrolled: Enrollment) -> None:
+        ledger, seen = enrolled.ledger, enrolled.seen
+        left_out = Counter(ledger.case_of(each) for each in seen if each.is_excluded or not each.is_in_case)
+        for case, count in sorted(Counter(map(ledger.case_of, seen)).items()):
+            note = f", {left_out[case]} excluded" * (case in left_out)
+            self.console.print(f"case {case}: {count} slide{'s' * (count != 1)}{note}")
+        for row in ledger.expected:
             self.console.print(f"case {row.case}: {row.slide} is in the manifest, but was not found.")
-        if finished:
+        if finished := len(seen) - left_out.total() - len(enrolled.requests):
             self.console.print(f"Already measured with these settings, and skipped: {finished}.")
 
-    def plan(self, slide: SlideFile, tiles: int) -> None:
+    def plan(self, slide: str, tiles: int) -> None:
         with self.lock:
             self.tiles[slide], self.done[slide] = tiles, 0
             self._show()
 
-    def advance(self, slide: SlideFile, share: float) -> None:
+    def advance(self, slide: str, share: float) -> None:
         with self.lock:
             self.done[slide] = share * self.tiles[slide]
             self._show()
 
-    def finish(self, slide: SlideFile, record: SlideRecord) -> None:
+    def finish(self, slide: str, record: SlideRecord) -> None:
         with self.lock:
             self.finished += 1
             self.done[slide] = self.tiles.setdefault(slide, 0)
             self._show()
         percent = "" if record.tumor_percent is None else f"{record.tumor_percent:.1f}% tumor. "
         figure = "failed: " if record.status == "failed" else percent
-        self.console.print(f"{slide.case}/{slide.name}: {figure}{record.message}".rstrip())
+        self.console.print(f"{record.case}/{record.slide}: {figure}{record.message}".rstrip())
 
     def _show(self) -> None:
         total = round(sum(self.tiles.values()) * len(self.slides) / len(self.tiles))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from dask.task_spec import TaskRef
 from distributed import Client, Future
 
-from wsi_engine.common.errors import InputError, LostFileError
+from wsi_engine.common.errors import InputError, LostFileError, SlideError
 from wsi_engine.engine.checkpoints import WorkFolder
 from wsi_engine.engine.cluster import Broadcast, wait_for
 from wsi_engine.engine.graph import TaskGraph
@@ -19,13 +19,14 @@ from wsi_engine.imaging.quality import Quality
 from wsi_engine.results.checksums import CheckedFolder
 from wsi_engine.results.records import Measures, SlideRecord
 from wsi_engine.results.store import SlideStore
-from wsi_engine.settings import RunSettings
 from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.stages.flags import flag_slide
 from wsi_engine.stages.restore import restore_maps
 from wsi_engine.stages.survey import Survey, join_overviews, open_slide, overview_block, scanned_blocks
 from wsi_engine.stages.workspace import Workspace, lay_out
-from wsi_engine.study.requests import Models
+from wsi_engine.study.identity import content_or_none
+from wsi_engine.study.method import Models
+from wsi_engine.study.requests import SlideRequest
 
 SURVEY_PRIORITY = 1  # ahead of other slides' tiles, so that this slide's are ready in time
 FLAW_AREAS = {"excluded_mm2": Quality.MARK, "blurred_mm2": Quality.BLUR, "fat_mm2": Quality.FAT}
@@ -35,8 +36,7 @@ class SlideRun(NamedTuple):
     """One attempt at one slide."""
 
     client: Client
-    record: SlideRecord  # says what is asked for
-    settings: RunSettings
+    request: SlideRequest
     folder: WorkFolder
     priority: int
     progress: RunProgress
@@ -51,9 +51,9 @@ class SlideRun(NamedTuple):
     def compute(self, plan: SlidePlan, last: TaskRef) -> Measures:
         def show(share: float) -> None:
             self.poll()
-            self.progress.advance(self.record.file, share)
+            self.progress.advance(self.request.member.key, share)
 
-        self.progress.plan(self.record.file, plan.tile_count)
+        self.progress.plan(self.request.member.key, plan.tile_count)
         return plan.graph.compute(self.client, last, priority=self.priority, on_progress=show).value
 
 
@@ -69,8 +69,10 @@ def measure_slide(models: SharedModels, run: SlideRun) -> SlideRecord:
     """Take a slide through every stage, or only through those after the stored probabilities."""
     if run.earlier and (record := _relabel_if_intact(run)):
         return record
-    settings, layout = run.settings, models.stored.tissue.model.layout
-    survey = survey_slide(run.client, run.record.file.path, layout.mpp, settings.mpp, folder=run.folder, poll=run.poll)
+    settings, layout = run.request.settings, models.stored.tissue.model.layout
+    survey = survey_slide(
+        run.client, run.request.member.path, layout.mpp, settings.mpp, folder=run.folder, poll=run.poll
+    )
     geometry = lay_out(survey, layout, settings.tile_size)
     workspace = Workspace(run.files, geometry, survey.tissue, layout, keeps_features=settings.keep_descriptors)
     plan = SlidePlan(TaskGraph(run.folder), workspace, settings)
@@ -114,7 +116,7 @@ def relabel_slide(run: SlideRun) -> SlideRecord:
     """Apply another rule to a slide's stored probabilities."""
     if record := run.earlier and _relabel_if_intact(run):
         return record
-    raise InputError(f"The stored maps of {run.record.source} are gone or damaged. Run that slide again.")
+    raise InputError(f"The stored maps of {run.request.record.source} are gone or damaged. Run that slide again.")
 
 
 def _relabel_if_intact(run: SlideRun) -> SlideRecord | None:
@@ -125,25 +127,27 @@ def _relabel_if_intact(run: SlideRun) -> SlideRecord | None:
     except LostFileError:
         return None
     geometry, tissue, calculi = restored.value
-    plan = SlidePlan(TaskGraph(run.folder), Workspace(run.files, geometry, tissue), run.settings)
-    found, slide = plan.graph.constant(calculi), SlideVersion.if_still(earlier.file.path, earlier.fingerprint)
+    plan = SlidePlan(TaskGraph(run.folder), Workspace(run.files, geometry, tissue), run.request.settings)
+    found, slide = plan.graph.constant(calculi), SlideVersion.if_still(earlier.path, earlier.fingerprint)
 
     labels = plan.relabel(plan.graph.constant(restored._replace(value=None)), found)
     store = plan.complete_store([found])
-    outlines = plan.outline(labels, store, with_lumina=run.settings.export_lumina)
+    outlines = plan.outline(labels, store, with_lumina=run.request.settings.export_lumina)
     measures = run.compute(plan, plan.measure(outlines, slide=slide, labels=labels, found=[found], store=store))
 
     if not all(map(math.isclose, earlier.measures.beyond_the_rule, measures.beyond_the_rule)):
         run.folder.forget()  # a store of format 1 has no checksums, and shows a lost chunk only here
         return None
     measures = measures.model_copy(update=earlier.measures.model_dump(include=set(FLAW_AREAS)))
-    asked = run.record.model_dump(include={"settings", "settings_used", "export_lumina"})
+    asked = run.request.record.model_dump(include={"settings", "settings_used", "export_lumina"})
     return earlier.model_copy(update=asked | {"measures": measures})
 
 
 def _measured_record(run: SlideRun, survey: Survey, measures: Measures, models: Models) -> SlideRecord:
-    record, slide = run.record.model_copy(), survey.slide
+    record, slide, sighting = run.request.record.model_copy(), survey.slide, run.request.sighting
+    if sighting and content_or_none(sighting.slide) != run.request.member.content:
+        raise SlideError(f"{sighting.slide.path} has changed since the run began. Run again once it is copied.")
     record.measures = measures.model_copy(update={name: survey.flaw_mm2(kind) for name, kind in FLAW_AREAS.items()})
     record.status, record.fingerprint, record.slide_mpp = "ok", slide.fingerprint, slide.frame.slide_mpp
-    flag_slide(record, survey, models.tissue, run.settings.mpp)
+    flag_slide(record, survey, models.tissue, record.given_mpp)
     return record

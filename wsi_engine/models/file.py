@@ -6,7 +6,7 @@ import math
 import secrets
 import zipfile
 import zlib
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -65,6 +65,10 @@ class StoredModel(NamedTuple, Generic[Kind]):
     model: Kind
     provenance: Provenance
     hash: str
+    file: bytes = b""  # its content, of which a study keeps a copy
+
+    def __repr__(self) -> str:
+        return f"<{self.model.kind} model {self.hash}>"
 
 
 ModelLike: TypeAlias = str | Path | StoredModel | AnyModel
@@ -99,6 +103,16 @@ def bundled_names() -> list[str]:
     return sorted(path.stem for path in BUNDLED.glob(f"*{SUFFIX}"))
 
 
+@cache
+def bundled_hashes() -> dict[str, str]:
+    """Return the name of each bundled model, by the hash of its file."""
+    return {_hash((BUNDLED / f"{name}{SUFFIX}").read_bytes()): name for name in bundled_names()}
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def load_model(model: ModelLike | None = None) -> StoredModel[AnyModel]:
     """Load a model, for `run`, `segment`, `train` and `evaluate`.
 
@@ -130,17 +144,17 @@ def load_model(model: ModelLike | None = None) -> StoredModel[AnyModel]:
 
 
 def load_tissue_model(given: ModelLike | None = None) -> StoredModel[TissueModel]:
-    model, provenance, digest = load_model(given)
+    model, *rest = load_model(given)
     if isinstance(model, CalculusModel):
         raise ModelError(f"{_name(given)} is a model of calculi, not of tissue. Give it with --calculi.")
-    return StoredModel(model, provenance, digest)
+    return StoredModel._make([model, *rest])
 
 
 def load_calculus_model(given: ModelLike | None = None) -> StoredModel[CalculusModel]:
-    model, provenance, digest = load_model(given or CalculusModel.kind)
+    model, *rest = load_model(given or CalculusModel.kind)
     if not isinstance(model, CalculusModel):
         raise ModelError(f"{_name(given)} is a model of tissue, not of calculi. Give it with --model.")
-    return StoredModel(model, provenance, digest)
+    return StoredModel._make([model, *rest])
 
 
 def _name(given: ModelLike | None) -> object:
@@ -150,8 +164,20 @@ def _name(given: ModelLike | None) -> object:
 @lru_cache(maxsize=4)
 def _load(path: Path, _modified: int, size: int) -> StoredModel[AnyModel]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if max(size, sum(member.file_size for member in archive.infolist())) > LARGEST_MODEL_BYTES:
+        with path.open("rb") as file:
+            content = file.read(min(size, LARGEST_MODEL_BYTES) + 1)
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read ({error.strerror}). Check that you may read it.") from error
+    return read_model(content, path)
+
+
+def read_model(content: bytes, path: Path) -> StoredModel[AnyModel]:
+    """Build a model from the content of its file. `path` is for the messages."""
+    try:
+        if len(content) > LARGEST_MODEL_BYTES:
+            raise ValueError(f"it is larger than {LARGEST_MODEL_BYTES // 2**20} MB")
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > LARGEST_MODEL_BYTES:
                 raise ValueError(f"it unpacks to more than {LARGEST_MODEL_BYTES // 2**20} MB")
             text = archive.read("model.json")
             if _Format.model_validate_json(text).format_version > FORMAT_VERSION:
@@ -165,7 +191,7 @@ def _load(path: Path, _modified: int, size: int) -> StoredModel[AnyModel]:
                 if name.endswith(".npy")
             }
         model = KINDS[header.kind].from_parts(header.settings, arrays)
-        return StoredModel(model, header.provenance, hashlib.sha256(path.read_bytes()).hexdigest()[:16])
+        return StoredModel(model, header.provenance, _hash(content), content)
     except MemoryError as error:
         raise ModelError(f"{path} needs more memory than is free. Close other programs, or check the file.") from error
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError, KeyError, ValueError, RuntimeError) as error:

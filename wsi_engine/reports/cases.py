@@ -1,79 +1,119 @@
 """The page of each case, and the index of the cohort."""
 
 import io
+import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import shapely
+import orjson
 from PIL import Image
-from pydantic_core import to_json
+from pydantic import TypeAdapter
 
-from wsi_engine.annotations.read import read_annotations
+from wsi_engine import __version__
+from wsi_engine.common.errors import InputError
 from wsi_engine.common.files import remove, replacing
 from wsi_engine.reports.pages import jpeg_url, write_page
 from wsi_engine.results import pictures
-from wsi_engine.results.records import Focus, SlideRecord
+from wsi_engine.results.objects import read_polygons
+from wsi_engine.results.records import Focus
 from wsi_engine.settings import TumorRule
-from wsi_engine.study.cases import REPORTS
-from wsi_engine.study.folder import ResultsFolder, Study
-from wsi_engine.study.rows import CaseRow
+from wsi_engine.study.cases import REPORTS, Study
+from wsi_engine.study.figures import OTHER_METHOD
+from wsi_engine.study.folder import ResultsFolder
+from wsi_engine.study.ledger import Ledger
+from wsi_engine.study.reviews import ReviewedSlide
+from wsi_engine.study.rows import CaseRow, StudySlide
 from wsi_engine.study.tables import write_tables
-from wsi_engine.vectors.geojson import TUMOR
+from wsi_engine.vectors.geojson import TISSUE, TUMOR
+
+PRIVATE = {
+    "source",
+    "key",
+    "unreviewed",
+    "awaits_review",
+    "outline_ids",
+    "is_first_result",
+}  # left out of a case's JSON
+_SLIDES = TypeAdapter(list[StudySlide])
+
+log = logging.getLogger(__name__)
 
 
 class Figures(NamedTuple):
-    slide: SlideRecord
+    slide: StudySlide
     map: str
     close_ups: list[tuple[str, Focus, str]]
 
 
-def write_outputs(folder: ResultsFolder, changed: Collection[str] | None = None) -> Study:
-    """Write the index, the tables, and the pages of all cases or of those that hold the `changed` slide files."""
-    with folder.lock():
-        study, members = folder.read(), defaultdict(list)
+def write_outputs(folder: ResultsFolder, *, every_page: bool = False) -> Study:
+    """Write the tables, the index, and the page of each case whose facts are not those that its page shows."""
+    with folder.editing() as ledger:
+        study, members = _with_fresh_reviews(folder, ledger), defaultdict(list)
         for slide in study.slides:
-            members[slide.case].append(slide.model_copy(update={"message": slide.public_message}))
+            members[slide.case].append(slide)
         _remove_former_pages(study)
         for case in study.cases:
-            slides = members[case.case]
-            if changed is None or not (study.folder / case.report).exists() or any(s.source in changed for s in slides):
-                _write_case(study.folder, case, slides)
-        write_page(study.folder / "index.html", "index.html", cases=study.cases, members=members)
+            _write_case(study.folder, case, members[case.case], even_if_same=every_page)
+        write_page(study.folder / "index.html", "index.html", cases=study.cases, other_method=OTHER_METHOD)
         write_tables(study)
     return study
 
 
+def _with_fresh_reviews(folder: ResultsFolder, ledger: Ledger) -> Study:
+    """Read the study, once the figures of each review are those for its slide's present labels."""
+    study = folder.read(ledger)
+    waiting = {slide.key for slide in study.slides if slide.awaits_review}
+    for member in ledger.members if waiting else ():
+        if member.key in waiting and (record := folder.result(member)) and (review := folder.review(member)):
+            try:
+                ReviewedSlide(folder.path, record).refresh(review)
+            except (InputError, FileNotFoundError) as error:
+                log.warning("The review of %s cannot be applied: %s", member.name, error)
+    return folder.read(ledger) if waiting else study
+
+
 def _remove_former_pages(study: Study) -> None:
-    """Remove the pages of cases that the last table listed, and that are gone."""
-    table = study.folder / "cases.csv"
-    listed = re.findall(rf"{REPORTS}/case-[\w-]+\.html", table.read_text("latin-1")) if table.exists() else []
-    for page in set(listed) - {case.report for case in study.cases}:
-        for suffix in (".html", ".json"):
-            remove((study.folder / page).with_suffix(suffix))
+    """Remove the pages of cases that are gone. One of ours is known by the JSON beside it."""
+    wanted, pages = {case.report for case in study.cases}, study.folder / REPORTS
+    for path in list(pages.iterdir()) if pages.is_dir() else ():
+        is_former = re.fullmatch(r"case-[\w-]+\.json", path.name) and f"{REPORTS}/{path.stem}.html" not in wanted
+        if is_former and re.match(rb'\{\s*"format"', path.read_bytes()):
+            remove(path.with_suffix(".html"))
+            remove(path)
 
 
-def _write_case(folder: Path, case: CaseRow, slides: list[SlideRecord]) -> None:
-    page, figures = folder / case.report, [_figures(folder, slide) for slide in slides if _has_map(folder, slide)]
-    write_page(page, "case.html", case=case, slides=slides, figures=figures, thresholds=_thresholds(slides))
-    records = [slide.model_dump(exclude={"source"}) for slide in slides]
-    with replacing(page.with_suffix(".json")) as partial_file:
-        partial_file.write_bytes(to_json({"format": 2, **vars(case), "slide_records": records}, indent=2))
+def _write_case(folder: Path, case: CaseRow, slides: list[StudySlide], *, even_if_same: bool) -> None:
+    """Write a case's page, and then its facts as JSON. While those are the same, so is the page."""
+    page, facts = folder / case.report, (folder / case.report).with_suffix(".json")
+    records = _SLIDES.dump_python(slides, mode="json", exclude={"__all__": PRIVATE})
+    content = orjson.dumps(
+        {"format": 2, "version": __version__, **vars(case), "slide_records": records}, option=orjson.OPT_INDENT_2
+    )
+    if even_if_same or not (page.exists() and facts.exists() and facts.read_bytes() == content):
+        figures = [_figures(folder, slide) for slide in slides if _has_map(folder, slide)]
+        _replace(facts, b'{"format": 2}')
+        write_page(page, "case.html", case=case, slides=slides, figures=figures, thresholds=_thresholds(slides))
+        _replace(facts, content)
 
 
-def _thresholds(slides: list[SlideRecord]) -> tuple[float, float] | None:
+def _replace(path: Path, content: bytes) -> None:
+    with replacing(path) as partial_file:
+        partial_file.write_bytes(content)
+
+
+def _thresholds(slides: list[StudySlide]) -> tuple[float, float] | None:
     used = [slide.settings_used for slide in slides if slide.measures and slide.counts]
     return TumorRule(cancer_threshold=float(used[0]["cancer_threshold"])).threshold_range if used else None
 
 
-def _has_map(folder: Path, slide: SlideRecord) -> bool:
+def _has_map(folder: Path, slide: StudySlide) -> bool:
     return slide.counts and bool(slide.measures) and (folder / slide.beside(f"{pictures.MAP}.jpg")).exists()
 
 
-def _figures(folder: Path, slide: SlideRecord) -> Figures:
+def _figures(folder: Path, slide: StudySlide) -> Figures:
     """Gather a slide's pictures. A reviewed one shows the reviewer's outlines, and none of the model's foci."""
     assert slide.measures
     tumor_map = (folder / slide.beside(f"{pictures.MAP}.jpg")).read_bytes()
@@ -87,10 +127,10 @@ def _figures(folder: Path, slide: SlideRecord) -> Figures:
     return Figures(slide, jpeg_url(tumor_map), close_ups)
 
 
-def _with_review(tumor_map: bytes, outlines: Path, slide: SlideRecord) -> bytes:
+def _with_review(tumor_map: bytes, outlines: Path, slide: StudySlide) -> bytes:
     assert slide.measures and slide.slide_mpp
     image = Image.open(io.BytesIO(tumor_map))
     scale = np.multiply(slide.slide_mpp, pictures.MAP_SIDE / max(slide.measures.size_mm) / 1000)
-    for name, geometry, _ in read_annotations(outlines) if outlines.exists() else ():
-        pictures.draw_outlines(image, shapely.get_parts(geometry), scale, "black", 5 if name == TUMOR.name else 2)
+    for name, polygons in read_polygons(outlines, [TISSUE.name, TUMOR.name]).items() if outlines.exists() else ():
+        pictures.draw_outlines(image, polygons, scale, "black", 5 if name == TUMOR.name else 2)
     return pictures.as_jpeg(image)

@@ -16,7 +16,7 @@ from wsi_engine.training.calculi.evaluation import CalculusEvaluation
 @singledispatch
 def write_evaluation(evaluation: Any, folder: Path, model: str) -> None:
     """Write the page and the tables of an Evaluation, or of a kind that is registered. `model` names its subject."""
-    write_csv(folder / "evaluation.csv", list(evaluation.images[0]), evaluation.images)
+    write_csv(folder / "evaluation.csv", list(evaluation.images[0]), (row.values() for row in evaluation.images))
     summary = {
         "model": model,
         "figures": {name: summary._asdict() for name, summary in evaluation.figures.items()},

@@ -2,10 +2,13 @@
 
 import base64
 import io
+import operator
+import re
 from pathlib import Path
 
 import jinja2
 import numpy as np
+from markupsafe import Markup, escape
 from PIL import Image
 
 from wsi_engine import __version__
@@ -17,6 +20,8 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("wsi_engine.reports"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _TEMPLATES.filters["fixed"] = lambda value, digits=1: "–" if value is None or value != value else f"{value:,.{digits}f}"
+_TEMPLATES.filters["commands"] = lambda text: Markup(re.sub("`(.+?)`", r"<code>\1</code>", str(escape(text))))
+_TEMPLATES.tests["contains"] = operator.contains
 _TEMPLATES.globals.update(
     version=__version__,
     legend={label.name.lower(): f"#{bytes(COLORS[label]).hex()}" for label in Label if label},

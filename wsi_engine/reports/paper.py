@@ -16,11 +16,11 @@ def write_paper(out: Path, results: PaperResults) -> None:
             for key, row in table.rows.items()
             for figure in table.figures
         ]
-        write_csv(out / f"{name}.csv", list(rows[0]), rows)
+        write_csv(out / f"{name}.csv", list(rows[0]), (row.values() for row in rows))
     points = [
         {"curve": curve, "at": at, "error": error} for curve, values in errors.items() for at, error in values.items()
     ]
-    write_csv(out / "figure-8a.csv", list(points[0]), points)
+    write_csv(out / "figure-8a.csv", list(points[0]), (point.values() for point in points))
     charts = {title: {"": values} for title, values in errors.items()}
     by_share = tables["figure-8b"]
     charts["Agreement by share of samples, %"] = {

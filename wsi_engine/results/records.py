@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from pydantic import BaseModel
 
-from wsi_engine.slides.find import SlideFile
+from wsi_engine.slides.find import as_text, text_to_path
 from wsi_engine.vectors.outlines import Polygons
 
 
@@ -36,12 +36,27 @@ class Focus(BaseModel):
 class Review(BaseModel):
     """The figures of a slide's corrected outlines. They take the place of the model's."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     fingerprint: str  # of the slide that they were drawn on
     tissue_mm2: float
     tumor_mm2: float
     outlined_away_mm2: float
     foci: list[Focus]
+    # Format 1 lacks the rest, and keeps the model's areas of stroma and epithelium.
+    labelled: dict[str, int | float] = {}  # the model's stroma, epithelium and calculi, divided by the outlines
+    regions: list[int] | None = None  # the scanned regions that were reviewed, from 0; the others keep the model's
+    request: str | None = None  # of the result that these figures were worked out with
+    files: list[str] = []  # hashes of the files that it was taken from
+
+    def fits(self, record: "SlideRecord") -> bool:
+        """Tell whether the figures are those for the slide's present labels."""
+        return self.request in (None, record.request)
+
+    def applied_to(self, measures: "Measures") -> "Measures":
+        figures = {name: getattr(self, name) for name in ("tissue_mm2", "tumor_mm2", "foci")}
+        figures["excluded_mm2"] = measures.excluded_mm2 + self.outlined_away_mm2
+        figures["tumor_range_mm2"] = self.tumor_mm2, self.tumor_mm2
+        return measures.model_copy(update=figures | self.labelled)
 
 
 class Measures(BaseModel):
@@ -72,8 +87,8 @@ class Measures(BaseModel):
 
 
 class SlideRecord(BaseModel):
-    format: Literal[1] = 1
-    case: str  # as stored, its folder's; as read, the one that the grouping gives it
+    format: Literal[1, 2] = 2
+    case: str  # its folder's name
     slide: str
     source: str  # the slide's absolute path
     fingerprint: str = ""
@@ -86,34 +101,37 @@ class SlideRecord(BaseModel):
     settings: str = ""  # hash of `settings_used`
     settings_used: dict[str, float | str] = {}
     slide_mpp: tuple[float, float] | None = None
-    version: str = ""
+    given_mpp: float | None = None
+    version: str = ""  # of wsi-engine
+    method: int = 1  # the version of its method
     geojson: str = ""  # relative to the results folder, as is `zarr`
     zarr: str = ""
     geojson_fingerprints: dict[str, str] = {}  # of the files as they were written, by name
+    outline_ids: list[str] = []  # how the ids of Tissue and Tumor begin, in this result and all earlier ones
+    is_first_result: bool = False
     classified: str = ""  # hash of all that went into its probabilities, which serve again under another rule
     export_lumina: bool = False
-    reviewed: str = ""  # the file of its corrected outlines
-    block: str = ""
-    thickness_mm: float | None = None
 
     @property
-    def file(self) -> SlideFile:
-        return SlideFile(self.case, Path(self.source))
+    def path(self) -> Path:
+        return text_to_path(self.source)
 
     @property
     def tumor_percent(self) -> float | None:
         return percent(self.measures.tumor_mm2, self.measures.tissue_mm2) if self.measures else None
 
     @property
-    def public_message(self) -> str:
-        """The message without the folders above the slide, since tables and pages get mailed."""
-        folder = os.path.join(os.path.dirname(self.source), "")  # noqa: PTH118, PTH120 (it must end in a separator)
-        return self.message.replace(folder, "").replace(repr(folder)[1:-1], "")
+    def way(self) -> tuple[int, str, str]:
+        """What slides must share for their figures to be comparable."""
+        return self.method, self.model, self.settings
 
     @property
-    def counts(self) -> bool:
-        """Whether it belongs in its case's sums."""
-        return self.status != "excluded" and "copy" not in self.flags
+    def public_message(self) -> str:
+        """The message without the folders above the slide, since tables and pages get mailed."""
+        if not (self.message and self.source):
+            return self.message
+        folder = as_text(f"{self.path.parent}{os.sep}")
+        return self.message.replace(folder, "").replace(repr(f"{self.path.parent}{os.sep}")[1:-1], "")
 
     @property
     def request(self) -> str:

@@ -2,26 +2,61 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-import openslide
-
 from wsi_engine.common.errors import InputError
+from wsi_engine.slides.dicom import are_one_case, find_series
 
 SLIDE_SUFFIXES = frozenset(".scn .svs .tif .tiff .ndpi .vms .vmu .mrxs .bif .svslide .czi .dcm .avs".split())  # noqa: SIM905
 PICTURE_SUFFIXES = frozenset([".png", ".jpg", ".jpeg"])  # beside slides, these are photos, labels or thumbnails
+# Hidden folders, stores, and the bins, snapshots and thumbnails of file servers.
+NOT_CASES = re.compile(
+    r"\..*|.*\.zarr|[#@$~](recycle(\.bin)?|(recently-)?snapshots?|eadir|tmp|_+thumb)"
+    r"|recycler|lost\+found|__macosx|system volume information",
+    re.IGNORECASE,
+)
+UNSURE = "Its DICOM series lie in folders of their own, and do not say that they are of one case."
 MEASURED, RESULTS_MARK = "measured", ".wsi-engine"  # the subfolder of a results folder, and a file that marks it
 
 
 class SlideFile(NamedTuple):
     case: str
     path: Path  # absolute
+    series: tuple[Path, ...] = ()  # all files of a DICOM series
+    has_own_folder: bool = False  # as the series of one case often have
+    doubt: str = ""  # why its folder may not be one case
 
     @property
     def name(self) -> str:
-        return self.path.name
+        return as_text((self.path.parent if self.has_own_folder else self.path).name)
+
+    @property
+    def folder(self) -> Path:
+        """The folder of its case."""
+        return self.path.parents[self.has_own_folder]
+
+    @property
+    def parts(self) -> Sequence[Path]:
+        return self.series or parts_of(self.path)
+
+
+def as_text(name: str) -> str:
+    """Return a name that can be printed and stored. Old shares hold bytes that are not UTF-8, and mostly Latin-1."""
+    return name if name.isascii() else re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), name)
+
+
+def path_to_text(path: Path) -> str:
+    """Spell a path so that JSON can hold it. A byte that is not UTF-8 follows a NUL, which no path has."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\0{as_text(byte[0])}", str(path))
+
+
+def text_to_path(text: str) -> Path:
+    return Path(re.sub("\0(.)", lambda byte: chr(ord(byte[1]) + 0xDC00), text))
 
 
 def as_paths(inputs: str | Path | Iterable[str | Path]) -> list[Path]:
@@ -30,25 +65,41 @@ def as_paths(inputs: str | Path | Iterable[str | Path]) -> list[Path]:
 
 def find_slides(inputs: str | Path | Iterable[str | Path]) -> list[SlideFile]:
     """List every slide once. Slides that share a folder are a case, named by the folder's path below its input."""
-    found: dict[object, SlideFile] = {}
+    found: dict[Path, SlideFile] = {}
     for given in as_paths(inputs):
         root = Path(os.path.abspath(given))  # noqa: PTH100 (a link keeps its own name)
         if root.is_dir():
-            paths = list(_files_below(root, SLIDE_SUFFIXES)) or _files_below(root, PICTURE_SUFFIXES)
-            slides = [SlideFile(_case_name(path.parent, root), path) for path in paths]
-            if not slides:
+            paths = list(_files_below(root, SLIDE_SUFFIXES)) or list(_files_below(root, PICTURE_SUFFIXES))
+            if not paths:
                 suffixes = ", ".join(sorted(SLIDE_SUFFIXES))
                 raise InputError(f"{given} holds no slides. Name a folder with files that end in {suffixes}.")
         elif root.exists():
-            slides = [SlideFile(_case_name(root.parent, root.parent), root)]
+            paths, root = [root], root.parent
         else:
             raise InputError(f"{given} does not exist. Name a slide, or a folder of slides.")
-        for slide in slides:
-            found.setdefault(_identity(slide.path), slide)
+        for slide in _slides_among(paths, root):
+            found.setdefault(slide.path.resolve(), slide)  # links to one file are one slide
     if not found:
         raise InputError("No input was given. Name a slide, or a folder of slides.")
     _refuse_mixed_cases(found.values())
     return sorted(found.values())
+
+
+def _slides_among(paths: Sequence[Path], root: Path) -> Iterator[SlideFile]:
+    case_name = cache(partial(_case_name, root=root))
+    files = [path for path in paths if path.suffix.lower() != ".dcm"]
+    yield from (SlideFile(case_name(path.parent), path) for path in files)
+    series = find_series([path for path in paths if path.suffix.lower() == ".dcm"])
+    slides_in = Counter(path.parent for path in [*files, *(each.files[0] for each in series)])
+    siblings = defaultdict(list)
+    for each in series:
+        folder = each.files[0].parent
+        siblings[folder.parent if slides_in[folder] == 1 and folder != root else each].append(each)
+    for group in siblings.values():
+        is_one_case = are_one_case(group) if len(group) > 1 else False
+        for each in group:
+            slide = SlideFile("", each.files[0], each.files, is_one_case is not False, UNSURE * (is_one_case is None))
+            yield slide._replace(case=case_name(slide.folder))
 
 
 def _files_below(root: Path, suffixes: frozenset[str]) -> Iterator[Path]:
@@ -61,9 +112,7 @@ def _files_below(root: Path, suffixes: frozenset[str]) -> Iterator[Path]:
         if RESULTS_MARK in names:
             subfolders.clear()
         subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not name.startswith(".") and not name.endswith(".zarr") and Path(folder, name).resolve() not in visited
+            name for name in subfolders if not NOT_CASES.fullmatch(name) and Path(folder, name).resolve() not in visited
         )
         for name in sorted(names):
             if not name.startswith(".") and Path(name).suffix.lower() in suffixes:
@@ -74,12 +123,18 @@ def parts_of(path: Path) -> list[Path]:
     """Return the files that may hold a slide's pixels."""
     suffix = path.suffix.lower()
     if suffix == ".mrxs":
-        return [path, *path.with_suffix("").glob("*")]
+        return [path, *(file for file in path.with_suffix("").glob("*") if file.suffix.lower() in (".dat", ".ini"))]
     if suffix in (".vms", ".vmu"):
-        return [file for file in path.parent.iterdir() if file.name.startswith(path.stem)]
+        return [file for file in path.parent.iterdir() if _is_part_of_vms(file.name, path.stem)]
     if suffix == ".dcm":
         return [file for file in path.parent.iterdir() if file.suffix.lower() == suffix]
     return [path]
+
+
+def _is_part_of_vms(name: str, stem: str) -> bool:
+    return bool(
+        re.fullmatch(rf"{re.escape(stem)}(\(.*\)|_map\d*|_macro)?\.(vm[su]|jpe?g|opt|ngr)", name, re.IGNORECASE)
+    )
 
 
 def fingerprint(path: Path) -> str:
@@ -93,27 +148,22 @@ def fingerprint(path: Path) -> str:
     return digest.hexdigest()[:16]
 
 
+def content_hash(slide: SlideFile) -> str:
+    """Return what a slide is known by, whatever its name and place. It covers all of its files."""
+    prints = sorted(fingerprint(part) for part in slide.parts if part.is_file() or part == slide.path)
+    return prints[0] if len(prints) == 1 else hashlib.sha256("".join(prints).encode()).hexdigest()[:16]
+
+
 def _case_name(folder: Path, root: Path) -> str:
-    return (root.name or "root") if folder == root else folder.relative_to(root).as_posix()
-
-
-def _identity(path: Path) -> object:
-    """Return a key that links to one file share, and so do the files of one DICOM series."""
-    if path.suffix.lower() == ".dcm":
-        try:
-            with openslide.OpenSlide(path) as handle:
-                return handle.properties["dicom.SeriesInstanceUID"]
-        except openslide.OpenSlideError:
-            pass  # the run reports it as a failed slide
-    return path.resolve()
+    return as_text((root.name or "root") if folder == root else folder.relative_to(root).as_posix())
 
 
 def _refuse_mixed_cases(slides: Iterable[SlideFile]) -> None:
     folders: dict[str, Path] = {}
     for slide in slides:
-        folder = folders.setdefault(slide.case, slide.path.parent)
-        if folder != slide.path.parent:
+        folder = folders.setdefault(slide.case, slide.folder)
+        if folder != slide.folder:
             raise InputError(
-                f"{folder} and {slide.path.parent} would both be the case '{slide.case}'. "
+                f"{folder} and {slide.folder} would both be the case '{slide.case}'. "
                 "Name a folder above both as the input, or rename one."
             )

@@ -135,12 +135,6 @@ class Slide:
                 return Region(region.box, list(planes))
         return region
 
-    @property
-    def origins(self) -> dict[str, tuple[int, int]]:
-        """Where QuPath may put (0, 0), in full-resolution pixels from the corner of the bounds."""
-        regions = {f"region-{number}": region.box[:2] for number, region in enumerate(self.regions, 1)}
-        return {"bounds": (0, 0), "glass": (-self.bounds.left, -self.bounds.top), **regions}
-
     def pixel_size(self, fallback: float | None = None) -> tuple[float, float]:
         """Return the µm a pixel in x and y. `fallback` stands in where the file has no believable size of its own."""
         x, y = self.tagged_mpp

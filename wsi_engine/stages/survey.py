@@ -40,7 +40,7 @@ class SlideInfo(NamedTuple):
     regions: list[LabelBox]
     scanned: list[ScanBox]  # the same regions
     exposure: Exposure  # from a few patches, to find the section with; `Survey.stain` has that of the section
-    origins: dict[str, tuple[int, int]]
+    glass_corner: tuple[int, int]  # in the pixels of a ScanBox
 
 
 class Survey(NamedTuple):
@@ -86,7 +86,7 @@ def open_slide(path: Path, model_mpp: float, fallback_mpp: float | None) -> Slid
             regions=view.regions,
             scanned=[region.box for region in view.slide.regions],
             exposure=_measure_exposure(view),
-            origins=view.slide.origins,
+            glass_corner=(-view.slide.bounds.left, -view.slide.bounds.top),
         )
 
 

@@ -1,81 +1,132 @@
-"""From the stored records of slides to the cases that they make."""
+"""The one function from a study's stored facts to its slides and cases. It never looks at the disk."""
 
 import hashlib
-import os
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
-from wsi_engine.results.records import SlideRecord
+from wsi_engine.results.records import Review, SlideRecord
+from wsi_engine.study.accessions import REMEDY, doubt_about
 from wsi_engine.study.figures import sum_up
-from wsi_engine.study.grouping import Grouping
+from wsi_engine.study.filing import REVIEWED, placed
+from wsi_engine.study.ledger import Ledger, Member
 from wsi_engine.study.manifest import ManifestRow
-from wsi_engine.study.rows import CaseRow
+from wsi_engine.study.membership import question
+from wsi_engine.study.publishing import unfinished
+from wsi_engine.study.rows import CaseRow, StudySlide
 
 REPORTS = "reports"
+OUT_OF_CASE = {"removed": "It was removed from the case.", "replaced": "It was replaced by a rescan."}
+
+Stored = tuple[SlideRecord | None, Review | None]
 
 
-def assemble(records: Sequence[SlideRecord], grouping: Grouping) -> tuple[list[SlideRecord], list[CaseRow]]:
-    current = {record.file: record for record in still_current(records)}
-    places, missing = grouping.place(list(current))
-    members = defaultdict(list)
-    doubts: dict[str, str] = {}
-    for file, (case, row, doubt) in places.items():
-        members[case].append(_placed(current[file].model_copy(update={"case": case}), row))
-        if doubt:
-            doubts.setdefault(case, doubt)
-    for row in missing:
+class Study(NamedTuple):
+    folder: Path
+    ledger: Ledger
+    slides: list[StudySlide]
+    cases: list[CaseRow]
+
+
+def assemble(folder: Path, ledger: Ledger, stored: Mapping[str, Stored]) -> Study:
+    """Place each slide in its case, with its review, and sum up the cases. `stored` is by the members' keys."""
+    members, slides = ledger.by_case(), defaultdict(list)
+    reviewed_rescans = {each.source for each in ledger.members if each.state != "present" and stored[each.key][1]}
+    for case, group in members.items():
+        for member in sorted(
+            group, key=lambda each: (each.folder, each.name, each.is_in_case, each.state == "present")
+        ):
+            slide = _study_slide(case, member, *stored[member.key])
+            if (
+                member.source in reviewed_rescans
+                and member.state == "present"
+                and slide.measures
+                and not slide.reviewed
+            ):
+                slide.flag("stale-review", "Its corrections were drawn on another scan, and are not used.")
+            slides[case].append(slide)
+    for row in ledger.expected:
         message = f"{row.slide} is in the manifest, but was not found. Add it to the input, or exclude it."
-        absent = SlideRecord(case=row.case, slide=row.slide, source="", status="failed", message=message)
-        members[row.case].append(_placed(absent, row))
-    slides = [slide for case in sorted(members) for slide in members[case]]
-    _flag_copies(slides)
-    return slides, [
-        sum_up(members[case], doubt=doubts.get(case, ""), report=report_path(case), shrinkage=grouping.shrinkage)
-        for case in sorted(members)
-    ]
+        absent = StudySlide(case=row.case, slide=row.slide, source="", status="failed", message=message)
+        slides[row.case].append(_with_row(absent, row))
+    cases = sorted(slides)
+    every = [slide for case in cases for slide in slides[case]]
+    _flag_copies(every)
+    rows = []
+    for case in cases:
+        _weigh(slides[case])
+        doubts = question(case, members.get(case, ())), _grouping_doubt(ledger, members.get(case, ()))
+        way = ledger.method.way if ledger.method else None
+        rows.append(sum_up(slides[case], doubts=doubts, way=way, report=report_path(case), shrinkage=ledger.shrinkage))
+    return Study(folder, ledger, every, rows)
 
 
-def still_current(records: Sequence[SlideRecord]) -> list[SlideRecord]:
-    """Leave out a slide that was renamed or moved, and a failed one that was taken out of its folder.
+def _study_slide(case: str, member: Member, record: SlideRecord | None, review: Review | None) -> StudySlide:
+    if record is None or record.status == "excluded":
+        record = unfinished(SlideRecord(case=case, slide=member.name, source=member.source, status="failed"))
+    record = placed(record, member, member.stem)
+    own: dict[str, Any] = {"case": case, "message": record.public_message, "key": member.key, "content": member.content}
+    slide = StudySlide.model_construct(**(dict(record) | own), unreviewed=record.measures, carried={})
+    if review and record.measures:
+        if review.format == 1 and review.fingerprint != record.fingerprint:
+            slide.flag("stale-review", "Its corrections were drawn on another scan, and are not used.")
+        elif review.fits(record):
+            slide.measures, slide.reviewed = review.applied_to(record.measures), f"{member.stem}{REVIEWED}"
+        else:
+            slide.fail("Its review has not been applied to its new labels. Run `wsi-engine report`.")
+            slide.awaits_review = True
+    if member.state == "missing":
+        slide.fail(f"{member.name} has vanished from its folder. Its result is kept; see the case's message.")
+    _with_row(slide, member.row)
+    if not member.is_in_case:
+        slide.status, slide.message = "excluded", OUT_OF_CASE[member.state]
+    return slide
 
-    A measured slide that went to an archive stays, and so does a failure whose whole folder went.
-    """
-    present = {record.source for record in records if os.path.lexists(record.source)}
-    folders = {record.case for record in records if record.source in present}
-    fingerprints = {record.fingerprint for record in records if record.source in present}
-    return [
-        record
-        for record in records
-        if record.source in present
-        or (record.fingerprint not in fingerprints if record.measures else record.case not in folders)
-    ]
 
-
-def _placed(record: SlideRecord, row: ManifestRow | None) -> SlideRecord:
+def _with_row(slide: StudySlide, row: ManifestRow | None) -> StudySlide:
     if row:
-        record.block, record.thickness_mm = row.block, row.thickness_mm
+        slide.block, slide.thickness_mm, slide.sections = row.block, row.thickness_mm, row.sections
+        slide.carried = row.carried
     if row and row.exclude:
-        record.status, record.message = "excluded", f"Excluded in the manifest: {row.exclude}"
-    elif record.status == "excluded":
-        record.status, record.message = "failed", f"{record.slide} was excluded, and so not measured. Run it again."
-    return record
+        slide.status, slide.message = "excluded", f"Excluded in the manifest: {row.exclude}"
+    return slide
 
 
-def _flag_copies(slides: Sequence[SlideRecord]) -> None:
+def _grouping_doubt(ledger: Ledger, all_members: Sequence[Member]) -> str:
+    """Say why some slides may not be one case. Two patients are never pooled unless the user says that they are one."""
+    members = [member for member in all_members if member.is_in_case]
+    if ledger.has_manifest or ledger.pattern:
+        fault = "has no row in the manifest. Add one." if ledger.has_manifest else "does not fit --case-pattern."
+        return next((f"{each.name} {fault}" for each in members if not (each.case or ledger.stated_case(each))), "")
+    if ledger.trust_folders:
+        return ""
+    doubt = next((f"{member.doubt} {REMEDY}" for member in members if member.doubt), "")
+    return doubt or doubt_about([PurePath(member.name).stem for member in members])
+
+
+def _flag_copies(slides: Sequence[StudySlide]) -> None:
     """Flag copies. One within a case counts once; between cases nothing says which is right, so both are flagged."""
     twins = defaultdict(list)
     for slide in slides:
         if slide.status == "ok":
-            twins[slide.fingerprint].append(slide)
+            twins[slide.content].append(slide)
     for same in twins.values():
-        firsts: dict[str, SlideRecord] = {}
-        for slide in same:
+        firsts: dict[str, StudySlide] = {}
+        for slide in sorted(same, key=lambda each: not each.reviewed):
             if firsts.setdefault(slide.case, slide) is not slide:
                 slide.flag("copy", f"It is a copy of {firsts[slide.case].slide}, and is not counted again.")
         for slide in firsts.values() if len(firsts) > 1 else ():
             other = next(case for case in firsts if case != slide.case)
             slide.flag("in-two-cases", f"The same file is also in the case {other}.")
+
+
+def _weigh(slides: Sequence[StudySlide]) -> None:
+    """Let each slice of the prostate count once: levels of a block, and sections on one glass, are averaged."""
+    levels = Counter(slide.block.casefold() for slide in slides if slide.counts and slide.block)
+    for slide in slides:
+        slide.weight = slide.counts / slide.sections / max(levels[slide.block.casefold()], 1)
 
 
 def report_path(case: str) -> str:

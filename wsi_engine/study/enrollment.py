@@ -1,53 +1,137 @@
-"""Bringing a run's slides and its grouping into a results folder."""
+"""Bringing a run's slides, grouping and method into the study."""
 
-from collections.abc import Sequence
+import logging
+import re
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from wsi_engine.results.records import SlideRecord
-from wsi_engine.settings import StudySettings
+from wsi_engine.common.errors import InputError
+from wsi_engine.settings import RunSettings, StudySettings, TumorRule
 from wsi_engine.slides.find import SlideFile
-from wsi_engine.study.cases import assemble, still_current
+from wsi_engine.study.binding import add_manifest, bind_expected
 from wsi_engine.study.folder import ResultsFolder
-from wsi_engine.study.grouping import Place
-from wsi_engine.study.manifest import ManifestRow
+from wsi_engine.study.identity import Scan, recognize, sight
+from wsi_engine.study.ledger import Ledger, Member, Method
+from wsi_engine.study.manifest import read_manifest
+from wsi_engine.study.membership import raise_questions, settle_questions
+from wsi_engine.study.method import Models, changes_in_words, choose_method, keep_models
+from wsi_engine.study.requests import SlideRequest, request_measuring, request_rule
+
+log = logging.getLogger(__name__)
 
 
 class Enrollment(NamedTuple):
-    places: dict[SlideFile, Place]  # of this run's slides
-    missing: list[ManifestRow]  # rows of the manifest that name no slide
-    is_regrouped: bool
-
-    @property
-    def wanted(self) -> list[SlideFile]:
-        return [slide for slide, place in self.places.items() if not place.is_excluded]
-
-    @property
-    def sources(self) -> set[str]:
-        return {str(slide.path) for slide in self.places}
+    ledger: Ledger
+    seen: list[Member]  # this run's slides
+    requests: list[SlideRequest]  # for those that are not yet measured as they should be
+    changes_figures: bool  # before any slide is measured
 
 
-def enroll(folder: ResultsFolder, found: Sequence[SlideFile], settings: StudySettings) -> Enrollment:
-    """Prepare the folder, store the grouping, and note the new slides that the manifest excludes."""
-    slides = folder.with_known_names(found)
-    folder.prepare(slides)
-    known = folder.grouping()
-    grouping = known.updated(settings)
-    earlier = {record.file for record in still_current(folder.records())}
-    places, missing = grouping.place(sorted(earlier.union(slides)))
-    if grouping != known:
-        folder.set_grouping(grouping)
-    for slide in set(slides) - earlier:
-        if places[slide].is_excluded:
-            folder.publish_record(
-                SlideRecord(case=slide.case, slide=slide.name, source=str(slide.path), status="excluded")
-            )
-    return Enrollment({slide: places[slide] for slide in slides}, missing, grouping != known)
+def enroll(
+    folder: ResultsFolder, slides: Sequence[SlideFile], models: Models, settings: RunSettings, grouping: StudySettings
+) -> Enrollment:
+    """Recognize a run's slides, note what has changed on the disk, and settle the method."""
+    sightings = sight(slides, folder.ledger())
+    with folder.editing() as ledger:
+        known, states = ledger.method, {member.key: member.state for member in ledger.members}
+        earlier_cases = {member.key: ledger.case_of(member) for member in ledger.members}
+        scan = recognize(ledger, sightings, is_measured=lambda member: bool(folder.result(member)))
+        followed = {member.key: ledger.case_of(member) for member in ledger.members}
+        regroup(ledger, grouping, scan.seen)
+        _inherit_rows(ledger, scan)
+        raise_questions(ledger, scan, _as_regrouped(ledger, earlier_cases, followed))
+        ledger.method = method = choose_method(known, models, settings)
+        keep_models(folder.path, models)
+
+    seen, requests, again = [member for member in ledger.members if member.key in scan.seen], [], 0
+    for member in seen:
+        if member.is_in_case and not member.is_excluded:
+            earlier = folder.result(member)
+            request = request_measuring(member, scan.seen[member.key], method, settings.mpp, earlier)
+            if not (earlier and request.is_met_by(earlier) and folder.has_files(earlier)):
+                requests.append(request)
+                again += bool(earlier)
+    cases = set(map(ledger.case_of, seen))
+    archived = [each for each in ledger.members if each.state == "archived" and ledger.case_of(each) in cases]
+    requests += (relabelled := _rule_requests(folder, archived, method))  # or their cases would have no figure
+    others = sum(each.is_in_case and each.key not in scan.seen for each in ledger.members) - len(relabelled)
+    _announce_change(known, method, again=again + len(relabelled), others=others)
+    old_cases = set(earlier_cases.values())
+    changes_figures = bool(known and known != method) or any(
+        (case := ledger.case_of(member), member.state) != (earlier_cases.get(member.key), states.get(member.key))
+        and (case in old_cases or member.key in states)
+        for member in ledger.members
+    )
+    return Enrollment(ledger, seen, requests, changes_figures or bool(grouping.manifest and known))
 
 
-def regroup(folder: ResultsFolder, records: Sequence[SlideRecord], settings: StudySettings) -> None:
-    """Store the grouping that the settings ask for, if it fits the slides."""
-    folder.prepare([])
-    known = folder.grouping()
-    if (grouping := known.updated(settings)) != known:
-        assemble(records, grouping)
-        folder.set_grouping(grouping)
+def _as_regrouped(ledger: Ledger, before: dict[str, str], followed: dict[str, str]) -> dict[str, str]:
+    """Return each slide's earlier case. Where only the user's grouping has moved it, that is its present one."""
+    stayed = (member for member in ledger.members if before.get(member.key) == followed[member.key])
+    return before | {member.key: ledger.case_of(member) for member in stayed}
+
+
+def _inherit_rows(ledger: Ledger, scan: Scan) -> None:
+    """Give a new file without a row that of the slide which it has overwritten."""
+    overwritten = {member.source: member for member in ledger.members if member.row and member.key not in scan.seen}
+    for member in ledger.members:
+        if member.key in scan.arrived and not member.row and (earlier := overwritten.get(member.source)):
+            member.row, member.case = earlier.row, earlier.case
+
+
+def regroup(ledger: Ledger, given: StudySettings, seen: Collection[str] | None = None) -> None:
+    """Apply the settings of the grouping that were given. The others stay as they were."""
+    if sum(map(bool, (given.manifest, given.case_pattern, given.folders_are_cases))) > 1:
+        raise InputError("Give only one of --manifest, --case-pattern and --folders-are-cases.")
+    try:
+        re.compile(given.case_pattern or "")
+    except re.error as error:
+        raise InputError(
+            f"--case-pattern {given.case_pattern} is no regular expression ({error}). Correct it."
+        ) from error
+    ledger.columns = {
+        name: value for name, value in ledger.columns.items() if name not in given.columns
+    } | given.columns
+    if "shrinkage" in given.model_fields_set:
+        ledger.shrinkage = given.shrinkage
+    if given.manifest:
+        manifest = read_manifest(given.manifest, ledger.columns)
+        log.info("%s", manifest.in_words())
+        add_manifest(ledger, manifest, seen)
+    elif (given.case_pattern or given.folders_are_cases) and (
+        ledger.has_manifest or given.case_pattern != ledger.pattern
+    ):
+        ledger.has_manifest, ledger.expected, ledger.pattern = False, [], given.case_pattern
+        for member in ledger.members:
+            member.row = None
+    if given.case_pattern or given.folders_are_cases:
+        ledger.trust_folders = given.folders_are_cases
+    bind_expected(ledger)
+    if seen is None:
+        settle_questions(ledger)
+
+
+def change_rule(folder: ResultsFolder, ledger: Ledger, given: TumorRule) -> list[SlideRequest]:
+    """Give the study another tumor rule, and return the requests of the slides that were measured under others."""
+    changes, known = given.model_dump(exclude_unset=True), ledger.method
+    if not (changes and known):
+        return []
+    ledger.method = method = known.model_copy(update={"settings": known.settings.model_copy(update=changes)})
+    requests = _rule_requests(folder, [member for member in ledger.members if member.is_in_case], method)
+    _announce_change(known, method, again=len(requests), others=0)
+    return requests
+
+
+def _rule_requests(folder: ResultsFolder, members: Sequence[Member], method: Method) -> list[SlideRequest]:
+    """Ask for the method's rule on the stored results that have another."""
+    results = [(member, folder.result(member)) for member in members]
+    asked = [(request_rule(member, record, method.settings), record) for member, record in results if record]
+    return [request for request, record in asked if not request.is_met_by(record)]
+
+
+def _announce_change(old: Method | None, new: Method, *, again: int, others: int) -> None:
+    if old and (changes := changes_in_words(old, new)):
+        rest = f" The other {others} are not in this run, and keep their figures until they are." * (others > 0)
+        log.warning("The study's method changes: %s. %d slides will be measured again.%s", changes, again, rest)
+    elif again:
+        log.warning("%d slides were measured otherwise, or have lost files, and will be measured again.", again)

@@ -1,55 +1,81 @@
 """The figures of a case, from those of its slides."""
 
 import bisect
-from collections import defaultdict
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
+from wsi_engine.results.records import Measures, percent
+from wsi_engine.study.rows import CaseRow, StudySlide
 
-from wsi_engine.results.records import SlideRecord, percent
-from wsi_engine.study.rows import CaseRow
-
-CAP_BINS = "1–5", "6–10", *(f"{low + 1}–{low + 10}" for low in range(10, 90, 10)), ">90"
+# A spreadsheet would take 1-5 for a date, and garble a dash that is not ASCII.
+CAP_BINS = "1 to 5", "6 to 10", *(f"{low + 1} to {low + 10}" for low in range(10, 90, 10)), ">90"
+OTHER_METHOD = "other-method"
 
 
-def sum_up(all_slides: Sequence[SlideRecord], *, doubt: str, report: str, shrinkage: float) -> CaseRow:
-    """Divide summed tumor by summed tissue. There is no figure unless all slides were measured, and alike."""
+def sum_up(
+    all_slides: Sequence[StudySlide], *, doubts: Iterable[str], way: object, report: str, shrinkage: float
+) -> CaseRow:
+    """Divide summed tumor by summed tissue, with each slide by its weight.
+
+    There is no figure unless all slides were measured, and alike. `way` is that of the study's method.
+    """
     slides = [slide for slide in all_slides if slide.counts]
-    measured = [slide.measures for slide in slides if slide.measures]
-    problems = [doubt] if doubt else []
-    if len(measured) < len(slides):
-        problems.append(f"{len(slides) - len(measured)} of {len(slides)} slides failed.")
-    elif len({(slide.model, slide.settings) for slide in slides}) > 1:
+    measured = [(slide, slide.measures) for slide in slides if slide.measures]
+    ways = {slide.way for slide, _ in measured}
+
+    def total(figure: Callable[[Measures], float]) -> float:
+        return sum(slide.weight * figure(measures) for slide, measures in measured)
+
+    problems = list(filter(None, doubts))
+    if not slides:
+        problems.append("Every slide of it is excluded.")
+    elif len(measured) < len(slides):
+        problems.append(f"{len(slides) - len(measured)} of {len(slides)} slides failed or are missing.")
+    elif len(ways) > 1:
         problems.append("Its slides were measured with different models or settings. Run them all again.")
+    is_otherwise = bool(ways - {way})
+    note = "It was not measured by the study's present method. Run it again before you compare it with other cases."
+    (_, model, settings), *_ = ways if len(ways) == 1 else [(0, "", "")]
     case = CaseRow(
         case=all_slides[0].case,
         status="incomplete" if problems else "complete",
         slides=len(slides),
-        tissue_mm2=sum(each.tissue_mm2 for each in measured),
-        tumor_mm2=sum(each.tumor_mm2 for each in measured),
-        excluded_mm2=sum(each.excluded_mm2 for each in measured),
-        blurred_mm2=sum(each.blurred_mm2 for each in measured),
-        fat_mm2=sum(each.fat_mm2 for each in measured),
+        tissue_mm2=total(lambda each: each.tissue_mm2),
+        tumor_mm2=total(lambda each: each.tumor_mm2),
+        excluded_mm2=total(lambda each: each.excluded_mm2),
+        blurred_mm2=total(lambda each: each.blurred_mm2),
+        fat_mm2=total(lambda each: each.fat_mm2),
+        calculi=round(total(lambda each: each.calculi)),
         shrinkage=shrinkage,
-        calculi=sum(each.calculi for each in measured),
-        message=" ".join(problems),
+        message=" ".join(problems) or note * is_otherwise,
         report=report,
+        flags=sorted({flag for slide in slides for flag in slide.flags}) + [OTHER_METHOD] * is_otherwise,
+        reviewed=sum(bool(slide.reviewed) for slide, _ in measured),
+        model=model,
+        settings=settings,
+        carried=_common_cells(slides or all_slides),
     )
-    if not problems and case.tissue_mm2:
-        foci = [focus for each in measured for focus in each.foci]
-        largest = max(foci, key=lambda focus: focus.greatest_dimension_mm, default=None)
-        case.tumor_percent = 100 * case.tumor_mm2 / case.tissue_mm2
-        case.cap_bin = cap_bin(case.tumor_percent)
-        low, high = 100 * np.sum([each.tumor_range_mm2 for each in measured], axis=0) / case.tissue_mm2
-        case.tumor_percent_low, case.tumor_percent_high = float(low), float(high)
-        if not any(slide.reviewed and slide.measures and slide.measures.fat_mm2 for slide in slides):
-            case.tumor_percent_without_fat = percent(case.tumor_mm2, max(case.tissue_mm2 - case.fat_mm2, 0))
-        case.cancer_percent = percent(sum(each.cancer_mm2 for each in measured), case.tissue_mm2)
-        case.slides_involved = sum(bool(each.foci) for each in measured)
-        case.largest_focus_mm = largest.greatest_dimension_mm if largest else 0.0
-        case.largest_focus_mm2 = largest.area_mm2 if largest else 0.0
-        case.tumor_volume_mm3 = _volume(slides, shrinkage)
+    if problems or not case.tissue_mm2:
+        return case
+    case.tumor_percent = 100 * case.tumor_mm2 / case.tissue_mm2
+    case.cap_bin = cap_bin(case.tumor_percent)
+    case.tumor_percent_low = percent(total(lambda each: each.tumor_range_mm2[0]), case.tissue_mm2)
+    case.tumor_percent_high = percent(total(lambda each: each.tumor_range_mm2[1]), case.tissue_mm2)
+    if not any(slide.reviewed and measures.fat_mm2 for slide, measures in measured):
+        case.tumor_percent_without_fat = percent(case.tumor_mm2, max(case.tissue_mm2 - case.fat_mm2, 0))
+    case.cancer_percent = percent(total(lambda each: each.cancer_mm2), case.tissue_mm2)
+    own = [(slide.weight, slide.unreviewed) for slide in slides if slide.unreviewed]
+    case.model_tumor_percent = percent(
+        sum(weight * each.tumor_mm2 for weight, each in own), sum(weight * each.tissue_mm2 for weight, each in own)
+    )
+    case.slides_involved = sum(bool(measures.foci) for _, measures in measured)
+    case.largest_focus_mm = case.largest_focus_mm2 = 0.0
+    if foci := [(focus, slide) for slide, measures in measured for focus in measures.foci]:
+        focus, slide = max(foci, key=lambda pair: pair[0].greatest_dimension_mm)
+        case.largest_focus_mm, case.largest_focus_mm2 = focus.greatest_dimension_mm, focus.area_mm2
+        case.largest_focus_slide = slide.slide
+    if all(slide.thickness_mm for slide in slides):
+        volumes = (slide.weight * measures.tumor_mm2 * (slide.thickness_mm or 0) for slide, measures in measured)
+        case.tumor_volume_mm3 = shrinkage * sum(volumes)
     return case
 
 
@@ -58,11 +84,10 @@ def cap_bin(figure: float) -> str:
     return "<1" if figure < 1 else CAP_BINS[bisect.bisect_left([5, *range(10, 100, 10)], int(figure + 0.5))]
 
 
-def _volume(slides: Sequence[SlideRecord], shrinkage: float) -> float | None:
-    """Return area × slice thickness × shrinkage. Levels of one block show the same slice, and are averaged."""
-    blocks = defaultdict(list)
+def _common_cells(slides: Sequence[StudySlide]) -> dict[str, str]:
+    """Return the carried cells on which all slides agree that have one."""
+    cells: dict[str, set[str]] = {}
     for slide in slides:
-        if slide.measures is None or slide.thickness_mm is None:
-            return None
-        blocks[slide.block.casefold() or slide.source].append(slide.measures.tumor_mm2 * slide.thickness_mm)
-    return shrinkage * sum(map(fmean, blocks.values()))
+        for heading, cell in slide.carried.items():
+            cells.setdefault(heading, set()).update([cell] if cell else [])
+    return {heading: values.pop() for heading, values in cells.items() if len(values) == 1}

@@ -1,65 +1,68 @@
-"""What a run asks of one slide, and the hashes that tell whether a stored result already is that."""
+"""What a run asks of one slide."""
 
-import hashlib
-import json
-from collections.abc import Mapping
+import math
 from typing import NamedTuple
 
 from wsi_engine import __version__
-from wsi_engine.common.errors import SlideError
-from wsi_engine.common.validation import checked
-from wsi_engine.models.calculi import CalculusModel
-from wsi_engine.models.file import StoredModel, TissueModel
 from wsi_engine.results.records import SlideRecord
 from wsi_engine.settings import RunSettings, TumorRule
-from wsi_engine.slides.find import SlideFile
-from wsi_engine.slides.handles import SlideVersion
-
-
-class Models(NamedTuple):
-    tissue: StoredModel[TissueModel]
-    calculi: StoredModel[CalculusModel]
+from wsi_engine.study.identity import Sighting
+from wsi_engine.study.ledger import Member, Method, digest
 
 
 class SlideRequest(NamedTuple):
-    record: SlideRecord  # without measures
+    member: Member
+    record: SlideRecord  # says what is asked for
     settings: RunSettings
+    sighting: Sighting | None = None  # a stored result that gets another rule needs no file
+
+    @property
+    def work_name(self) -> str:
+        """Unfinished work serves again only under the same name."""
+        return digest([self.record.request, self.member.content, self.member.source, self.member.stamp])
 
     def is_met_by(self, record: SlideRecord | None) -> bool:
         return record is not None and record.request == self.record.request
 
 
-def request_measuring(slide: SlideFile, settings: RunSettings, models: Models) -> SlideRequest:
-    try:
-        version = list(SlideVersion.of(slide.path)[1:])
-    except SlideError:
-        version = []  # the run will say why
-    reading = {name: getattr(settings, name) for name in ("mpp", "tile_size", "keep_descriptors")}
+def request_measuring(
+    member: Member, sighting: Sighting, method: Method, mpp: float | None, earlier: SlideRecord | None
+) -> SlideRequest:
+    """Ask for a slide by a method. One that was measured before keeps the pixel size that it had."""
+    given, fallback = mpp, mpp
+    if earlier and earlier.slide_mpp and (mpp is None or _changes_nothing(mpp, earlier)):
+        given, fallback = earlier.given_mpp, earlier.given_mpp or max(earlier.slide_mpp)
+    settings = method.settings
     record = SlideRecord(
-        case=slide.case,
-        slide=slide.name,
-        source=str(slide.path),
+        case=member.folder,
+        slide=member.name,
+        source=member.source,
         status="failed",
-        model=models.tissue.hash,
-        model_kind=models.tissue.model.kind,
+        model=method.model,
+        model_kind=method.model_kind,
+        settings=method.way[2],
+        settings_used=method.deciding,
+        given_mpp=given,
         version=__version__,
-        classified=_digest([__version__, str(slide.path), version, reading, models.tissue.hash, models.calculi.hash]),
+        method=method.version,
+        classified=digest(
+            [method.version, method.model, method.calculi, given, settings.tile_size, settings.keep_descriptors]
+        ),
+        export_lumina=settings.export_lumina,
     )
-    return _request(record, settings, models.calculi.hash)
+    return SlideRequest(member, record, settings.model_copy(update={"mpp": fallback}), sighting)
 
 
-def request_rule(record: SlideRecord, changes: Mapping[str, float]) -> SlideRequest:
-    """Ask for a measured slide with some settings of its tumor rule changed."""
-    rule = {name: record.settings_used[name] for name in TumorRule.model_fields} | dict(changes)
-    settings = checked(RunSettings, rule | {"export_lumina": record.export_lumina})
-    return _request(record, settings, str(record.settings_used["calculi"]))
+def _changes_nothing(mpp: float, earlier: SlideRecord) -> bool:
+    has_own_size = earlier.format > 1 and earlier.given_mpp is None
+    return "own-mpp" in earlier.flags or (
+        has_own_size and math.isclose(mpp, max(earlier.slide_mpp or [0]), rel_tol=0.02)
+    )
 
 
-def _request(record: SlideRecord, settings: RunSettings, calculi: str) -> SlideRequest:
-    deciding = {**settings.model_dump(include=set(TumorRule.model_fields)), "calculi": calculi}  # they change a figure
-    asked = {"settings": _digest(deciding), "settings_used": deciding, "export_lumina": settings.export_lumina}
-    return SlideRequest(record.model_copy(update=asked), settings)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+def request_rule(member: Member, record: SlideRecord, rule: TumorRule) -> SlideRequest:
+    """Ask for a measured slide under a tumor rule."""
+    values = rule.model_dump(include=set(TumorRule.model_fields))
+    deciding = values | {"calculi": record.settings_used["calculi"]}
+    asked = record.model_copy(update={"settings": digest(deciding), "settings_used": deciding})
+    return SlideRequest(member, asked, RunSettings(**values, export_lumina=record.export_lumina))

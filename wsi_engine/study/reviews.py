@@ -1,74 +1,131 @@
-"""Taking a pathologist's corrected outlines into the figures."""
+"""A slide's review: the reviewer's outlines, and the figures that follow from them and the model's labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from wsi_engine.annotations.classes import UNLABELLED, ClassMap
-from wsi_engine.annotations.find import annotation_files
-from wsi_engine.annotations.read import Annotation, read_annotations
-from wsi_engine.annotations.truth import Truth
+from wsi_engine.annotations.meaning import Verdict
+from wsi_engine.common.documents import write_document
 from wsi_engine.common.errors import InputError
+from wsi_engine.imaging import runs
+from wsi_engine.imaging.labels import Label
+from wsi_engine.results.objects import file_hash, read_polygons
 from wsi_engine.results.records import Focus, Review, SlideRecord
-from wsi_engine.study.folder import ResultsFolder
+from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK, SlideStore
+from wsi_engine.study.filing import REVIEW, REVIEWED
 from wsi_engine.vectors import outlines
-from wsi_engine.vectors.geojson import TISSUE, TUMOR, encode_features
+from wsi_engine.vectors.geojson import STROMA, TISSUE, TUMOR, encode_features, write_features
+from wsi_engine.vectors.outlines import Polygons
+from wsi_engine.vectors.raster import rasterize
 
-LEAST_ON_TISSUE = 0.6
-
-
-def take_corrections(folder: ResultsFolder, corrections: Path) -> None:
-    """Store the outlines of every slide that has a file in `corrections`. One bad file stores none."""
-    records = {record.file: record for record in folder.records() if record.measures}
-    files = annotation_files(list(records), corrections)
-    if not files:
-        raise InputError(f"{corrections} holds no file named like a measured slide. Name each like slide.scn.geojson.")
-    reviews = [(records[slide], *_review(records[slide], folder.path, path)) for slide, path in files.items()]
-    for record, review, features in reviews:
-        folder.store_review(record, review, features)
+KINDS = TISSUE, TUMOR, STROMA  # in the order of a Verdict
 
 
-def _review(record: SlideRecord, results: Path, path: Path) -> tuple[Review, list[bytes]]:
-    assert record.slide_mpp
-    drawn = [item for item in read_annotations(path) if item.geometry.area and not item.predicted]
-    meanings = ClassMap().look_up(
-        {item.name for item in drawn}, path, remedy="Give them usual classes, or delete them."
-    )
-    tissue = _union([item for item in drawn if item.name.casefold() == TISSUE.name.casefold()])
-    tumor = _union([item for item in drawn if meanings[item.name] in (Truth.CANCER, Truth.TUMOR_REGION)])
-    if tissue.is_empty and tumor.is_empty:
-        raise InputError(f"{path} has no Tumor or Tissue outline. Export all of the slide's annotations.")
-    found = _union([item for item in read_annotations(results / record.geojson) if item.name == TISSUE.name])
-    if any((area & found).area < LEAST_ON_TISSUE * area.area for area in (tissue, tumor)):
-        raise InputError(
-            f"{path} does not lie on the tissue of {record.slide}. Draw on {Path(record.geojson).name}, "
-            "with the slide opened through QuPath's OpenSlide reader."
+class ReviewedSlide:
+    """A measured slide, with the files that its review is made from."""
+
+    def __init__(self, folder: Path, record: SlideRecord) -> None:
+        self.record, self.geojson = record, folder / record.geojson
+        self.store, stem = SlideStore.open(folder / record.zarr), record.geojson.removesuffix(".geojson")
+        self.review_path, self.outlines_path = folder / f"{stem}{REVIEW}", folder / f"{stem}{REVIEWED}"
+        self.regions = range(len(self.store.geometry.scanned))
+
+    def is_as_written(self, path: Path) -> bool:
+        return file_hash(path.read_bytes()) == self.record.geojson_fingerprints.get(path.name)
+
+    def model_verdict(self) -> Verdict:
+        if not self.is_as_written(self.geojson):
+            raise InputError(f"{self.geojson} was edited, so the model's outlines are gone. Give it as the correction.")
+        return _read_verdict(self.geojson)
+
+    def stored_verdict(self) -> Verdict:
+        return _read_verdict(self.outlines_path)
+
+    def within(self, verdict: Verdict, regions: Collection[int]) -> Verdict:
+        """Return the part of a verdict that lies on some scanned regions."""
+        if len(regions) == len(self.regions):
+            return verdict
+        area = shapely.union_all([shapely.box(*self.store.geometry.scanned[index]) for index in regions])
+        return Verdict(*(each & area for each in verdict))
+
+    def completed(self, parts: Sequence[Verdict], regions: Collection[int]) -> Verdict:
+        """Join verdicts on some regions with the model's on the others."""
+        if others := [index for index in self.regions if index not in regions]:
+            parts = [*parts, self.within(self.model_verdict(), others)]
+        return Verdict(*(shapely.union_all(areas) for areas in zip(*parts, strict=True)))
+
+    def work_out(self, verdict: Verdict, *, regions: Collection[int], files: Collection[str]) -> Review:
+        """Measure a verdict on the whole slide."""
+        record = self.record
+        assert record.measures and record.slide_mpp
+        tissue, tumor, _ = map(_polygons, verdict)
+        tissue_mm2, tumor_mm2 = (
+            shapely.area(each).sum() * math.prod(record.slide_mpp) / 1e6 for each in (tissue, tumor)
         )
-    left_out = _union([item for item in drawn if meanings[item.name] == UNLABELLED])
-    not_tumor = _union(
-        [item for item in drawn if meanings[item.name] in (Truth.STROMA, Truth.BENIGN, Truth.NOT_CANCER)]
-    )
-    tissue = (found if tissue.is_empty else tissue) - left_out
-    tissues, tumors = (_polygons(area) for area in (tissue, (tumor - not_tumor) & tissue))
-    pixel_um2 = math.prod(record.slide_mpp)
-    review = Review(
-        fingerprint=record.fingerprint,
-        tissue_mm2=shapely.area(tissues).sum() * pixel_um2 / 1e6,
-        tumor_mm2=shapely.area(tumors).sum() * pixel_um2 / 1e6,
-        outlined_away_mm2=(found - tissue).area * pixel_um2 / 1e6,
-        foci=Focus.of_polygons(tumors, record.slide_mpp),
-    )
-    return review, [encode_features(tissues, TISSUE, pixel_um2), encode_features(tumors, TUMOR, pixel_um2)]
+        return Review(
+            fingerprint=record.fingerprint,
+            tissue_mm2=tissue_mm2,
+            tumor_mm2=min(tumor_mm2, tissue_mm2),
+            outlined_away_mm2=max(record.measures.tissue_mm2 - tissue_mm2, 0),
+            foci=Focus.of_polygons(tumor, record.slide_mpp),
+            labelled=self._divide_labels(verdict, tumor_mm2),
+            regions=sorted(regions),
+            request=record.request,
+            files=sorted(files),
+        )
+
+    def save(self, verdict: Verdict, review: Review) -> None:
+        """Store a review. Until its outlines are in place its figures fit no result, so a crash leaves no wrong one."""
+        assert self.record.slide_mpp
+        pixel_um2 = math.prod(self.record.slide_mpp)
+        features = [
+            encode_features(_polygons(area), kind, pixel_um2) for area, kind in zip(verdict, KINDS, strict=True)
+        ]
+        if self.review_path.exists():
+            write_document(self.review_path, review.model_copy(update={"request": ""}))
+        write_features(self.outlines_path, features)
+        write_document(self.review_path, review)
+
+    def refresh(self, review: Review) -> None:
+        """Work out a review's figures again, for labels that have been replaced."""
+        regions = self.regions if review.regions is None else review.regions
+        verdict = self.completed([self.within(self.stored_verdict(), regions)], regions)
+        self.save(verdict, self.work_out(verdict, regions=regions, files=review.files))
+
+    def _divide_labels(self, verdict: Verdict, tumor_mm2: float) -> dict[str, int | float]:
+        """Count the model's labels at 2 µm. Epithelium is cancer inside the tumor, and benign outside."""
+        geometry = self.store.geometry
+        frame, counts = geometry.frame.coarser(OUTLINE_SHRINK), np.zeros(3, np.int64)
+        areas = shapely.transform(np.array(verdict, object), lambda points: points / frame.downsample)
+        for block in geometry.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK):
+            clipped = shapely.clip_by_rect(areas, *block.grow(2))
+            if clipped[0].area:
+                in_tissue, in_tumor, in_stroma = (rasterize(area, block) for area in clipped)
+                labels = self.store.outline_labels(block) * in_tissue
+                is_gland = (labels == Label.BENIGN) | (labels == Label.CANCER)
+                stroma = (labels == Label.STROMA) | (is_gland & in_stroma & ~in_tumor)
+                counts += [
+                    np.count_nonzero(mask) for mask in (stroma, is_gland & ~stroma & ~in_tumor, is_gland & in_tumor)
+                ]
+        centers = np.array([runs.bounds(each.runs).center()[:2] for each in self.store.read_calculi()]).reshape(-1, 2)
+        stroma_mm2, benign_mm2, cancer_mm2 = (counts * frame.pixel_mm2).tolist()
+        calculi = int(shapely.contains_xy(areas[0], *centers.T).sum())
+        return {
+            "stroma_mm2": stroma_mm2,
+            "benign_mm2": benign_mm2,
+            "cancer_mm2": min(cancer_mm2, tumor_mm2),
+            "calculi": calculi,
+        }
 
 
-def _union(annotations: Sequence[Annotation]) -> BaseGeometry:
-    return shapely.union_all([shapely.Polygon(), *(item.geometry for item in annotations)])
+def _read_verdict(path: Path) -> Verdict:
+    return Verdict(*map(shapely.union_all, read_polygons(path, [kind.name for kind in KINDS]).values()))
 
 
-def _polygons(area: BaseGeometry) -> np.ndarray:
-    parts = shapely.get_parts(area)
+def _polygons(area: BaseGeometry) -> Polygons:
+    parts = shapely.get_parts(shapely.get_parts(area))
     return outlines.finish(parts[shapely.area(parts) > 0], (1, 1))

@@ -3,7 +3,33 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from wsi_engine.results.records import SlideRecord
+from pydantic import Field
+
+from wsi_engine.results.records import Measures, SlideRecord, percent
+
+
+class StudySlide(SlideRecord):
+    """A record in its study: `case` is the grouping's, `measures` follow its review, and `message` holds no path."""
+
+    key: str = ""
+    content: str = ""
+    unreviewed: Measures | None = None
+    reviewed: str = ""  # the file of its corrected outlines
+    awaits_review: bool = False
+    block: str = ""
+    thickness_mm: float | None = None
+    sections: int = 1
+    weight: float = 0  # in its case's sums
+    carried: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def counts(self) -> bool:
+        """Whether it belongs in its case's sums."""
+        return self.status != "excluded" and "copy" not in self.flags
+
+    def fail(self, message: str) -> None:
+        self.status, self.message, self.flags = "failed", message, []
+        self.measures = self.unreviewed = None
 
 
 @dataclass(kw_only=True)
@@ -32,12 +58,20 @@ class SlideRow:
     thickness_mm: float | None
     blurred_mm2: float | None = None
     fat_mm2: float | None = None
+    model_tumor_percent: float | None = None  # before any review
+    weight: float
+    method: int | None = None
+    carried: dict[str, str]  # the manifest's other columns, which the table has one by one
 
     @classmethod
-    def of(cls, record: SlideRecord) -> "SlideRow":
-        values: dict[str, Any] = dict(record, message=record.public_message, reviewed=bool(record.reviewed))
-        if record.measures and record.counts:
-            values |= dict(record.measures, tumor_percent=record.tumor_percent)
+    def of(cls, slide: StudySlide) -> "SlideRow":
+        values: dict[str, Any] = vars(slide) | {
+            "reviewed": bool(slide.reviewed),
+            "method": slide.measures and slide.method,
+        }
+        if slide.measures and slide.unreviewed and slide.counts:
+            values |= vars(slide.measures) | {"tumor_percent": slide.tumor_percent}
+            values["model_tumor_percent"] = percent(slide.unreviewed.tumor_mm2, slide.unreviewed.tissue_mm2)
         return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
 
 
@@ -67,16 +101,25 @@ class CaseRow:
     blurred_mm2: float
     fat_mm2: float
     shrinkage: float
+    flags: list[str]
+    reviewed: int  # how many of its slides are
+    model_tumor_percent: float | None = None  # before any review
+    largest_focus_slide: str | None = None
+    model: str  # empty unless its slides share it, as is `settings`
+    settings: str
+    carried: dict[str, str]  # the manifest's other columns, where its slides agree
 
     def in_words(self) -> str:
         if self.tumor_percent is None:
             return f"no percentage. {self.message or 'No tissue was measured.'}"
-        return f"{self.tumor_percent:.1f}% tumor in {self.tissue_mm2:,.1f} mm² of tissue"
+        return f"{self.tumor_percent:.1f}% tumor in {self.tissue_mm2:,.1f} mm² of tissue" + f". {self.message}" * bool(
+            self.message
+        )
 
 
 @dataclass(kw_only=True)
 class FocusRow:
-    """One tumor region on one section."""
+    """A row of foci.csv: one tumor region on one section."""
 
     case: str
     slide: str
@@ -89,17 +132,30 @@ class FocusRow:
     top: int
     right: int
     bottom: int
+    x_mm: float  # the middle of that box, from the corner of the slide's bounds
+    y_mm: float
+    reviewed: bool
 
     @classmethod
-    def all_of(cls, record: SlideRecord) -> list["FocusRow"]:
+    def all_of(cls, slide: StudySlide) -> list["FocusRow"]:
+        if not (slide.measures and slide.slide_mpp and slide.counts):
+            return []
         return [
             cls(
-                case=record.case,
-                slide=record.slide,
-                block=record.block,
+                case=slide.case,
+                slide=slide.slide,
+                block=slide.block,
                 focus=number,
-                **focus.model_dump(exclude={"box"}),
-                **dict(zip(("left", "top", "right", "bottom"), focus.box, strict=True)),
+                area_mm2=focus.area_mm2,
+                greatest_dimension_mm=focus.greatest_dimension_mm,
+                certainty=focus.certainty,
+                left=focus.box[0],
+                top=focus.box[1],
+                right=focus.box[2],
+                bottom=focus.box[3],
+                x_mm=(focus.box[0] + focus.box[2]) * slide.slide_mpp[0] / 2000,
+                y_mm=(focus.box[1] + focus.box[3]) * slide.slide_mpp[1] / 2000,
+                reviewed=bool(slide.reviewed),
             )
-            for number, focus in enumerate(record.measures.foci if record.measures and record.counts else (), 1)
+            for number, focus in enumerate(slide.measures.foci, 1)
         ]

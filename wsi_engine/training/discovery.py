@@ -1,28 +1,22 @@
 """Finding labelled data: annotated slides, image and mask pairs, and patches."""
 
-import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from distributed import Client
 
 from wsi_engine.annotations.classes import UNLABELLED, ClassMap
-from wsi_engine.annotations.find import annotation_files
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.common.errors import InputError
 from wsi_engine.common.read_tables import read_table, tidy
-from wsi_engine.common.validation import checked
-from wsi_engine.engine.slide import survey_slide
 from wsi_engine.imaging.stains import Stain, stain_of
-from wsi_engine.settings import LabelSettings
-from wsi_engine.slides.find import find_slides
-from wsi_engine.stages.survey import Survey
 from wsi_engine.training.annotated_slides import annotated_fields
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.fields import Field, ImageField
+from wsi_engine.training.slide_discovery import annotated_slides
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 IMAGE_HEADINGS = ("image", "file", "filename", "file name", "patch", "tile", "name")
@@ -31,7 +25,6 @@ MOST_GROUP_COLORS = 64  # images that a group's stain is measured on
 MOST_TASKS = 256
 
 Result = TypeVar("Result")
-log = logging.getLogger(__name__)
 
 
 def find_fields(client: Client, datasets: Sequence[Dataset], model_mpp: float) -> list[Field]:
@@ -41,7 +34,7 @@ def find_fields(client: Client, datasets: Sequence[Dataset], model_mpp: float) -
         if dataset.label or _child(dataset.path, dataset.masks) or _child(dataset.path, "labels.csv"):
             fields += _with_group_stains(client, _image_fields(dataset), model_mpp)
         else:
-            for slide in annotated_slides(client, dataset, model_mpp):
+            for slide in annotated_slides(client, dataset, model_mpp, datasets):
                 fields += annotated_fields(*slide, dataset)
     return fields
 
@@ -142,7 +135,7 @@ def _rows(
     optional: dict[str, Sequence[str]] | None = None,
 ) -> dict[str, dict[str, str]]:
     rows: dict[str, dict[str, str]] = {}
-    for row in read_table(table, {"image": IMAGE_HEADINGS, **required}, optional):
+    for _, row, _ in read_table(table, {"image": IMAGE_HEADINGS, **required}, optional, names=["image", "group"]).rows:
         if rows.setdefault(_key(row["image"]), row) != row:
             raise InputError(f"{table} has two different rows for {row['image']}. Delete one.")
     _require_same(table, images, rows, "row")
@@ -176,23 +169,3 @@ def _with_group_stains(client: Client, fields: list[ImageField], model_mpp: floa
 
 def _group_stain(parcel: _Parcel, model_mpp: float) -> Stain:
     return stain_of(field.rgba(model_mpp) for field in parcel.fields if isinstance(field, ImageField))
-
-
-def annotated_slides(client: Client, dataset: Dataset, model_mpp: float) -> Iterator[tuple[Survey, Path, str]]:
-    """Yield each slide's survey, annotation file and group."""
-    slides = find_slides([dataset.path])
-    annotated = annotation_files(slides, dataset.annotations)
-    if not annotated:
-        raise InputError(
-            f"{dataset.path} has no labels. Put {slides[0].path.stem}.geojson beside {slides[0].name} "
-            "or name its folder with --annotations. Pairs need images/ and masks/, and patches need labels.csv."
-        )
-    if len(annotated) < len(slides):
-        names = [slide.name for slide in slides if slide not in annotated]
-        log.warning("%d slides have no annotations and are left out: %s", len(names), ", ".join(names[:10]))
-    checked(LabelSettings, {"mpp": dataset.mpp}, f"The pixel size of the slides in {dataset.path}")
-    by_case = len({slide.case for slide in annotated}) > 1
-    for slide, path in annotated.items():
-        survey = survey_slide(client, slide.path, model_mpp, dataset.mpp)
-        group = slide.case if by_case else f"{slide.case}/{slide.name}"
-        yield survey, path, group

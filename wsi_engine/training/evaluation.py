@@ -34,8 +34,8 @@ def sum_up(scores: list[Score], seen: set[str], splits: list[set[str]]) -> Evalu
     masked = [image for image in images if not image.patch_truth and confusion(image.counts).any()]
     confusions = np.array([confusion(image.counts) for image in masked]).reshape(-1, 3, 3)
     overall = patch_figures([image for image in images if image.patch_truth])
-    if masked:
-        tissue, truth, called = np.array([image.areas for image in masked]).T
+    if measured := [image.areas for image in images if not image.patch_truth and image.areas[0]]:
+        tissue, truth, called = np.array(measured).T
         overall["tumor_percent_error_pooled"] = float(100 * (called - truth).sum() / tissue.sum())
         overall["tumor_percent_error_mean_absolute"] = float(np.mean(100 * abs(called - truth) / np.maximum(tissue, 1)))
     return Evaluation(

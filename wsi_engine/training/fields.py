@@ -1,15 +1,15 @@
-"""Labelled fields of view. A field is a small recipe that travels to a worker, which loads it as an example."""
+"""Labelled fields of view. A field is a small description that travels to a worker, which loads it as an example."""
 
 import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import shapely
-from PIL import Image, ImageDraw
+from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.annotations.classes import TRUTH_BITS, ClassMap
+from wsi_engine.annotations.meaning import Verdict
 from wsi_engine.common.errors import InputError
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
@@ -19,6 +19,7 @@ from wsi_engine.slides.view import resample_image, resize_labels
 from wsi_engine.stages.features import read_tissue
 from wsi_engine.stages.survey import Survey
 from wsi_engine.training.dataset import Dataset
+from wsi_engine.vectors.raster import draw, rasterize
 
 NO_POINTS = np.empty((0, 3), np.int64)
 SLIDE_CONTEXT = 384  # real neighbors around an annotated tile; a multiple of every model's alignment
@@ -49,6 +50,7 @@ class Example(NamedTuple):
     mpp: float
     scored: Box  # the part that is not just context
     is_patch: bool = False
+    is_review: bool = False  # its truth rings the tumor itself
 
     @property
     def seed(self) -> int:
@@ -117,6 +119,7 @@ class SlideField(NamedTuple):
     tile: Box
     areas: list[tuple[BaseGeometry, int]]  # each with its truth; later ones cover earlier ones
     points: np.ndarray
+    verdict: Verdict | None = None
 
     @property
     def name(self) -> str:
@@ -130,7 +133,10 @@ class SlideField(NamedTuple):
             rgba = read_tissue(view, self.survey.tissue, self.region, box.relative_to(region))
         scored, truth = self.tile.relative_to(box), np.zeros(box.shape, np.uint8)
         for area, value in self.areas:
-            _draw(truth[scored.slices], self.tile, area, value)
+            draw(truth[scored.slices], self.tile, area, value)
+        if self.verdict:
+            in_tissue, in_tumor = (rasterize(area, self.tile) for area in (self.verdict.tissue, self.verdict.tumor))
+            truth[scored.slices] = Verdict.applied(truth[scored.slices], in_tissue=in_tissue, in_tumor=in_tumor)
         points = self.points - (box.left, box.top, 0)
         return Example(
             name=self.name,
@@ -144,23 +150,11 @@ class SlideField(NamedTuple):
             stain=self.survey.stain,
             mpp=slide.frame.mpp[0],
             scored=scored,
+            is_review=bool(self.verdict),
         )
 
 
 Field = ImageField | SlideField
-
-
-def _draw(truth: np.ndarray, tile: Box, area: BaseGeometry, value: int) -> None:
-    for polygon in shapely.get_parts(area):
-        if not isinstance(polygon, shapely.Polygon) or polygon.is_empty:
-            continue
-        box = Box(*map(int, polygon.bounds)).grow(1).clip(tile)
-        if not box.is_empty:
-            mask = Image.new("1", (box.width, box.height))
-            for index, ring in enumerate(shapely.get_rings(polygon)):
-                corners = shapely.get_coordinates(ring) - box[:2]
-                ImageDraw.Draw(mask).polygon(corners.ravel().tolist(), fill=index == 0)
-            truth[box.relative_to(tile).slices][np.asarray(mask)] = value
 
 
 def open_image(path: Path) -> Image.Image:

@@ -7,7 +7,6 @@ import shapely
 from PIL import Image
 
 from wsi_engine.annotations.truth import EXACT_TRUTHS, Truth
-from wsi_engine.imaging.labels import Label
 from wsi_engine.models.base import Model
 from wsi_engine.models.inference import ImageFeatures, predict
 from wsi_engine.results.pyramids import shrink
@@ -55,16 +54,20 @@ def score_example(example: Example, model: Model, pictured: frozenset[str] = fro
         counts=cross_count(truth, labels, COUNTS_SHAPE),
         patch_truth=int(truth[0, 0]) if example.is_patch else 0,
         cancer_probability=float(cancer.mean() / 255) if len(cancer) else 0.0,
-        areas=_tumor_areas(LABEL_OF_TRUTH[shrink(truth)], shrink(labels), example.mpp * OUTLINE_SHRINK),
+        areas=_tumor_areas(example, shrink(truth), shrink(labels)),
         pictures=pictures,
     )
 
 
-def _tumor_areas(truth: np.ndarray, labels: np.ndarray, mpp: float) -> np.ndarray:
+def _tumor_areas(example: Example, truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return the labelled area, and the tumor in it by the truth and by the labels."""
-    tissue = truth != Label.BACKGROUND
-    outlines = (outline_tumor(TumorRule(), image * tissue, tissue, mpp) for image in (truth, labels))
-    return np.array([tissue.sum(), *(shapely.area(polygons).sum() for polygons in outlines)])
+    tissue = (truth if example.is_review else LABEL_OF_TRUTH[truth]) > 0
+
+    def tumor(image: np.ndarray) -> float:
+        return shapely.area(outline_tumor(TumorRule(), image * tissue, tissue, example.mpp * OUTLINE_SHRINK)).sum()
+
+    true_tumor = np.count_nonzero(truth & Truth.CANCER) if example.is_review else tumor(LABEL_OF_TRUTH[truth])
+    return np.array([tissue.sum(), true_tumor, tumor(labels)])
 
 
 def _pictures(example: Example, labels: np.ndarray) -> tuple[np.ndarray, ...]:

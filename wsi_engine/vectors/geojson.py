@@ -19,6 +19,7 @@ from wsi_engine.vectors.outlines import Polygons
 
 FORMAT_VERSION = 1
 REGION_SLACK = 16  # pixels that an outline may reach into a neighboring region without belonging to it
+AREA = "Area µm^2"
 PREDICTED_LABEL = "Predicted label"  # a measurement, which outlives a change of class in QuPath
 
 
@@ -35,6 +36,7 @@ CANCER_GLAND = ObjectClass("Cancer gland", COLORS[Label.CANCER], True, Label.CAN
 BENIGN_GLAND = ObjectClass("Benign gland", COLORS[Label.BENIGN], True, Label.BENIGN)
 CALCULUS = ObjectClass("Calculus", COLORS[Label.CALCULUS], True, Label.CALCULUS)
 LUMEN = ObjectClass("Lumen", (86, 180, 233), True)
+STROMA = ObjectClass("Stroma", (150, 200, 150))  # only in reviews
 CLASSES = {kind.name: kind for kind in (TISSUE, TUMOR, CANCER_GLAND, BENIGN_GLAND, CALCULUS, LUMEN)}
 
 
@@ -47,12 +49,12 @@ def encode_features(
     _, points, (ring_starts, polygon_starts) = shapely.to_ragged_array(polygons)
     points = points.astype(np.int32)
     rings = [points[start:stop] for start, stop in pairwise(ring_starts.tolist())]
-    columns = {"Area µm^2": np.round(shapely.area(polygons) * pixel_um2, 1).tolist(), **(measurements or {})}
+    columns = {AREA: np.round(shapely.area(polygons) * pixel_um2, 1).tolist(), **(measurements or {})}
     predicted = {PREDICTED_LABEL: kind.label} if kind.label else {}
     features = [
         {
             "type": "Feature",
-            "id": _stable_id(kind, rings[start]),
+            "id": stable_id(kind, rings[start]),
             "geometry": {"type": "Polygon", "coordinates": rings[start:stop]},
             "properties": {
                 "objectType": "detection" if kind.is_detection else "annotation",
@@ -65,7 +67,7 @@ def encode_features(
     return orjson.dumps(features, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
 
 
-def _stable_id(kind: ObjectClass, shell: np.ndarray) -> uuid.UUID:
+def stable_id(kind: ObjectClass, shell: np.ndarray) -> uuid.UUID:
     """Return a UUID that is the same for the same class and outline in every run."""
     return uuid.UUID(bytes=hashlib.sha256(kind.name.encode() + shell.tobytes()).digest()[:16], version=4)
 

@@ -9,9 +9,9 @@ import orjson
 from wsi_engine.common.errors import SlideError
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.results.pictures import FLAW_PALETTE, PALETTE
-from wsi_engine.results.records import SlideRecord
 from wsi_engine.results.store import SlideStore
 from wsi_engine.slides.handles import SlideVersion
+from wsi_engine.study.rows import StudySlide
 
 TILE = 256
 LAYERS = "slide", "classes", "probability", "quality"
@@ -22,7 +22,7 @@ PROBABILITY_COLORS = np.column_stack([np.tile((255, 225, 0), (256, 1)), np.arang
 
 
 class SlideTiles:
-    def __init__(self, folder: Path, record: SlideRecord) -> None:
+    def __init__(self, folder: Path, record: StudySlide) -> None:
         self.folder, self.record = folder, record
 
     @cached_property
@@ -31,7 +31,7 @@ class SlideTiles:
 
     @cached_property
     def _version(self) -> SlideVersion | None:
-        return SlideVersion.if_still(self.record.file.path, self.record.fingerprint)
+        return SlideVersion.if_still(self.record.path, self.record.fingerprint)
 
     def about(self) -> bytes:
         assert self.record.measures

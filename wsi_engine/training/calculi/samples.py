@@ -12,6 +12,7 @@ from distributed import Client, Future
 from pydantic import BaseModel, Field
 
 from wsi_engine.annotations.classes import CALCULUS, UNLABELLED, ClassMap
+from wsi_engine.annotations.frames import AnnotationFile
 from wsi_engine.common.read_tables import read_table
 from wsi_engine.common.validation import checked
 from wsi_engine.engine.cluster import broadcast
@@ -30,8 +31,9 @@ from wsi_engine.stages.survey import Survey, tissue_bounds
 from wsi_engine.training.annotated_slides import TILE_SIZE, placed_shapes
 from wsi_engine.training.calculi.variants import variant_features
 from wsi_engine.training.dataset import Dataset
-from wsi_engine.training.discovery import IMAGE_HEADINGS, annotated_slides
+from wsi_engine.training.discovery import IMAGE_HEADINGS
 from wsi_engine.training.fields import SLIDE_CONTEXT, open_image
+from wsi_engine.training.slide_discovery import annotated_slides
 
 MPP = lumina.MPP / OUTLINE_SHRINK
 
@@ -70,12 +72,15 @@ def labelled_candidates(client: Client, datasets: Sequence[Dataset], tissue: Mod
         if dataset.annotations and dataset.annotations.suffix.lower() == ".csv":
             found += _from_list(client, dataset, dataset.annotations, model)
         else:
-            found += [_from_slide(client, *slide, dataset, model) for slide in annotated_slides(client, dataset, MPP)]
+            slides = annotated_slides(client, dataset, MPP, datasets)
+            found += [_from_slide(client, *slide, dataset, model) for slide in slides]
     return found
 
 
-def _from_slide(client: Client, survey: Survey, path: Path, group: str, dataset: Dataset, model: Future) -> Labelled:
-    geometries, meanings = placed_shapes(survey, path, dataset)
+def _from_slide(
+    client: Client, survey: Survey, files: Sequence[AnnotationFile], group: str, dataset: Dataset, model: Future
+) -> Labelled:
+    geometries, meanings, _ = placed_shapes(survey, files, dataset)
     geometries = shapely.transform(geometries, lambda points: points / OUTLINE_SHRINK)
     tree, shared = shapely.STRtree(geometries), broadcast(client, survey)
     blocks = survey.slide.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK)
@@ -120,7 +125,7 @@ def _describe(bodies: Sequence[lumina.Body], read: Callable[[Box], np.ndarray], 
 def _from_list(client: Client, dataset: Dataset, table: Path, model: Future) -> list[Labelled]:
     required = {"image": IMAGE_HEADINGS, "x": ["x"], "y": ["y"], "label": ["label", "class"]}
     groups: dict[str, list[_Row]] = defaultdict(list)
-    for cells in read_table(table, required, {"mpp": ["mpp"], "group": ["group"]}):
+    for _, cells, _ in read_table(table, required, {"mpp": ["mpp"], "group": ["group"]}).rows:
         numbers = {name: cells[name].replace(",", ".") for name in ("mpp",) if name in cells}
         row = checked(_Row, {"mpp": dataset.mpp, **cells, **numbers}, f"The row for {cells['image']} in {table}")
         groups[(row.group or row.image).casefold()].append(row)
