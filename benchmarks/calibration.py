@@ -43,7 +43,9 @@ def measure(example, model):
     odds = []
     for smoothing, focus in SMOOTHINGS:
         raw = changed(model, smoothing_um=smoothing, focus_weight=focus, cancer_slope=1, cancer_bias=0)
-        stroma, benign, cancer = raw.score(features, features.image.cells(LATTICE_STEP)).transpose(2, 0, 1)
+        stroma, benign, cancer = raw.predict_probabilities(features, features.image.cells(LATTICE_STEP)).transpose(
+            2, 0, 1
+        )
         is_gland = (stroma < 0.5) & features.foreground(features.image)[lattice]
         odds.append(logit((cancer / (benign + cancer + 1e-9)).clip(1e-4, 1 - 1e-4))[is_gland])
     ys, xs = np.indices(ringed.shape) + 0.5

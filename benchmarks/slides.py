@@ -7,7 +7,12 @@ import numpy as np
 import tifffile
 from PIL import Image
 
+from wsi_engine.common.documents import write_document
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.study.filing import RECORD, placed
+from wsi_engine.study.folder import ResultsFolder
+from wsi_engine.study.identity import recognize, sight
+from wsi_engine.study.publishing import PICTURES
 from wsi_engine.synthetic.scn_writer import paved_scan, write_scn
 
 CASES, SLIDES_A_CASE = 10, 20
@@ -69,3 +74,18 @@ class Slides:
         for path, content in zip(bad, damages, strict=True):
             path.write_bytes(content)
         return self.folder / "cohort", {str(path) for path in bad}
+
+
+def add_stand_ins(out, slides, foci=None):
+    """Let the record and the pictures of a study's one slide stand for those of other files, without measuring them."""
+    folder = ResultsFolder(out)
+    with folder.editing() as ledger:
+        record = folder.result(ledger.members[0])
+        recognize(ledger, sight(slides, ledger), bool)
+    record.measures.foci = record.measures.foci[:1] * foci if foci else record.measures.foci
+    for member in ledger.members[1:]:
+        write_document(out / f"{member.stem}{RECORD}", placed(record, member, member.stem))
+        (out / f"{member.stem}.zarr").mkdir()
+        for suffix in ("geojson", "zarr/.zattrs", *PICTURES):
+            if (out / record.beside(suffix)).exists():
+                (out / f"{member.stem}.{suffix}").hardlink_to(out / record.beside(suffix))

@@ -23,11 +23,11 @@ from sklearn.svm import SVC
 
 import wsi_engine
 from benchmarks.measure import bare_read_seconds, command_cost
-from benchmarks.slides import Slides
+from benchmarks.slides import Slides, add_stand_ins
 from tests import oracle
 from wsi_engine.engine.cluster import connect
 from wsi_engine.models.file import load_model
-from wsi_engine.study.folder import PICTURES, ResultsFolder
+from wsi_engine.slides.find import SlideFile
 from wsi_engine.viewer.server import viewer_server
 from wsi_engine.viewer.tiles import LAYERS
 
@@ -85,13 +85,10 @@ def _time_finished(out):
             seconds.append(time.perf_counter() - start)
         server.shutdown()
     print(f"a viewer tile: median {1000 * np.median(seconds):.0f} ms, slowest {1000 * max(seconds):.0f} ms")
-    folder = ResultsFolder(out)
-    (record,) = folder.records()
-    for name in map(str, range(39)):  # a report reads only records and pictures, so copies of these stand for slides
-        own = {"slide": name, "source": f"/{name}", "fingerprint": name, "geojson": f"measured/{name}.geojson"}
-        copy = folder.publish_record(record.model_copy(update=own))
-        for picture in PICTURES:
-            shutil.copy(out / record.beside(picture), out / copy.beside(picture))
+    for number in range(39):
+        (stub := full_size().parent / "stubs" / f"{number}.scn").parent.mkdir(exist_ok=True)
+        stub.write_text(str(number))
+    add_stand_ins(out, [SlideFile(full_size().parent.name, path) for path in sorted(stub.parent.iterdir())])
     seconds, (page,) = command_cost("report", out).seconds, out.glob("reports/*.html")
     print(f"the report on 40 such slides: {seconds:.1f} s, {page.stat().st_size / 1e6:.1f} MB")
 

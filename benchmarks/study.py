@@ -7,17 +7,13 @@ files are stubs that a run only has to recognize.
 """
 
 import argparse
-import os
 import tempfile
 from pathlib import Path
 
 import wsi_engine
 from benchmarks.measure import command_cost
-from wsi_engine.common.documents import write_document
+from benchmarks.slides import add_stand_ins
 from wsi_engine.slides.find import find_slides
-from wsi_engine.study.filing import RECORD, placed
-from wsi_engine.study.folder import ResultsFolder
-from wsi_engine.study.identity import recognize, sight
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 from wsi_engine.synthetic.tissue import draw_section, stain_labels
 
@@ -40,16 +36,7 @@ def fill(slides, out):
         path = slides / f"case-{number // SLIDES_A_CASE}/A{number % SLIDES_A_CASE}.scn"
         path.parent.mkdir(exist_ok=True)
         path.write_text(str(number))
-    folder = ResultsFolder(out)
-    with folder.editing() as ledger:
-        record = folder.result(ledger.members[0])
-        recognize(ledger, sight(find_slides(slides), ledger), bool)
-    record.measures.foci = record.measures.foci[:1] * FOCI
-    for member in ledger.members[1:]:
-        write_document(out / f"{member.stem}{RECORD}", placed(record, member, member.stem))
-        (out / f"{member.stem}.zarr").mkdir()
-        for suffix in ("geojson", "zarr/.zattrs", "map.jpg", "largest.jpg"):
-            os.link(out / record.beside(suffix), out / f"{member.stem}.{suffix}")
+    add_stand_ins(out, find_slides(slides), FOCI)
 
 
 with tempfile.TemporaryDirectory() as temporary:

@@ -8,7 +8,7 @@ def results = new File("/path/to/results")
 
 def bySource = [:]
 new File(results, "measured").traverse(
-    preDir: { it.name.endsWith(".zarr") || it.name == ".drafts" ? groovy.io.FileVisitResult.SKIP_SUBTREE : null },
+    preDir: { it.name.endsWith(".zarr") || it.name.startsWith(".") ? groovy.io.FileVisitResult.SKIP_SUBTREE : null },
     nameFilter: ~/.*\.record\.json/
 ) { file ->
     def record = com.google.gson.JsonParser.parseString(file.getText("UTF-8")).asJsonObject

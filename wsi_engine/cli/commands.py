@@ -1,6 +1,7 @@
 """The commands: each calls the library and prints. They import what they need, so that --help is quick."""
 
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -38,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _set_up_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers have the cores
+    gc.set_threshold(100_000)  # or the collector would walk a large study's records again and again
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # some code pages have no ² or µ
     log = logging.getLogger("wsi_engine")

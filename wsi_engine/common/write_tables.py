@@ -14,7 +14,10 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object
     with replacing(path) as partial_file, partial_file.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(map(_as_text, columns))
-        writer.writerows([_SPELLINGS.get(type(value), _spell)(value) for value in row] for row in rows)
+        writer.writerows(
+            [value if type(value) is int else _SPELLINGS.get(type(value), _spell)(value) for value in row]
+            for row in rows
+        )
 
 
 def write_workbook(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -46,6 +49,7 @@ def _spell(value: object) -> object:
 
 
 _SPELLINGS: dict[type, Callable[[Any], object]] = {
+    float: "{:.6f}".format,
     str: _as_text,
     list: lambda words: _as_text(" ".join(words)),
     bool: lambda value: str(value).lower(),

@@ -1,6 +1,7 @@
 """What is known of each slide. Tables and reports are made from these records."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +13,8 @@ from wsi_engine.slides.find import as_text, text_to_path
 from wsi_engine.vectors.outlines import Polygons
 
 
-class Focus(BaseModel):
+@dataclass(slots=True)  # a study holds some hundred thousand
+class Focus:
     """One tumor region on one section."""
 
     area_mm2: float
@@ -27,9 +29,8 @@ class Focus(BaseModel):
         for polygon in polygons:
             corners = shapely.get_coordinates(polygon.convex_hull) * mpp / 1000
             span = np.linalg.norm(corners[:, None] - corners, axis=2).max()
-            foci.append(
-                cls(area_mm2=polygon.area * mpp[0] * mpp[1] / 1e6, greatest_dimension_mm=span, box=polygon.bounds)
-            )
+            left, top, right, bottom = map(int, polygon.bounds)
+            foci.append(cls(polygon.area * mpp[0] * mpp[1] / 1e6, float(span), (left, top, right, bottom)))
         return sorted(foci, key=lambda focus: -focus.area_mm2)
 
 

@@ -66,6 +66,7 @@ def as_paths(inputs: str | Path | Iterable[str | Path]) -> list[Path]:
 def find_slides(inputs: str | Path | Iterable[str | Path]) -> list[SlideFile]:
     """List every slide once. Slides that share a folder are a case, named by the folder's path below its input."""
     found: dict[Path, SlideFile] = {}
+    resolved = cache(Path.resolve)
     for given in as_paths(inputs):
         root = Path(os.path.abspath(given))  # noqa: PTH100 (a link keeps its own name)
         if root.is_dir():
@@ -78,7 +79,8 @@ def find_slides(inputs: str | Path | Iterable[str | Path]) -> list[SlideFile]:
         else:
             raise InputError(f"{given} does not exist. Name a slide, or a folder of slides.")
         for slide in _slides_among(paths, root):
-            found.setdefault(slide.path.resolve(), slide)  # links to one file are one slide
+            path = slide.path.resolve() if slide.path.is_symlink() else resolved(slide.path.parent) / slide.path.name
+            found.setdefault(path, slide)  # links to one file are one slide
     if not found:
         raise InputError("No input was given. Name a slide, or a folder of slides.")
     _refuse_mixed_cases(found.values())

@@ -1,6 +1,6 @@
 """slides.csv, cases.csv and foci.csv, and the cases once more for Excel."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any
@@ -19,7 +19,7 @@ def write_tables(study: Study) -> None:
         (
             "foci.csv",
             write_csv,
-            _cells(FocusRow, [focus for slide in study.slides for focus in FocusRow.all_of(slide)]),
+            _cells(FocusRow, (focus for slide in study.slides for focus in FocusRow.all_of(slide))),
         ),
         ("cases.xlsx", write_workbook, _cells(CaseRow, study.cases)),
     )
@@ -36,12 +36,13 @@ def write_tables(study: Study) -> None:
         )
 
 
-def _cells(kind: type, rows: Sequence[Any]) -> tuple[list[str], Iterable[Iterable[object]]]:
+def _cells(kind: type, rows: Iterable[Any]) -> tuple[list[str], Iterable[Iterable[object]]]:
     """Return the headings and the rows of a table. The manifest's carried columns come last."""
     names = [field.name for field in fields(kind) if field.name != "carried"]
     own = attrgetter(*names)
     if kind is FocusRow:
         return names, map(own, rows)
+    rows = list(rows)
     carried = list(dict.fromkeys(heading for row in rows for heading in row.carried))
     headings = [f"manifest {heading}" if heading.casefold() in names else heading for heading in carried]
     return names + headings, [(*own(row), *map(row.carried.get, carried)) for row in rows]
