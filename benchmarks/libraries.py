@@ -23,6 +23,7 @@ from wsi_engine.results.chunks import ChunkedImage
 from wsi_engine.vectors import outlines
 from wsi_engine.vectors.simplify import needed_points
 
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp"}
 seconds = Counter()
 
 
@@ -97,7 +98,7 @@ ChunkedImage.write = both_ways("chunks", ChunkedImage.write, zarr_write)
 outlines.trace = both_ways("tracer", outlines.trace, contourpy_trace)
 with (
     tempfile.TemporaryDirectory() as scratch,
-    Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client,
+    Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None, **LOOPBACK) as client,
 ):
     for index, model in enumerate(("fast", "texture", "fast", "network")):  # the first loads the kernels
         seconds.clear()

@@ -35,7 +35,7 @@ def results(client, model, tissue, tmp_path_factory):
 @pytest.mark.parametrize("table", ["slides", "cases"])
 def test_rows_go_into_pandas_as_the_tables_do(results, table):
     frame, written = pd.DataFrame(getattr(results, table)), pd.read_csv(results.folder / f"{table}.csv")
-    assert list(frame) == list(written)
+    assert list(frame) == [*written, "carried"]
     assert np.allclose(frame.tumor_percent, written.tumor_percent, equal_nan=True)
 
 

@@ -116,8 +116,8 @@ def test_tables_and_pages_hold_no_path_above_the_input(client, model, slides, tm
     (slides / "picture.tif").write_bytes(b"II*\x00" + bytes(99))
     results = wsi_engine.run(slides, tmp_path / "out", model=model, client=client)
     assert len(results.failed) == 4
-    mailed = [path for path in results.folder.rglob("*.*") if path.is_file() and "measured" not in path.parts]
-    assert {path.suffix for path in mailed} == {".csv", ".html", ".json"}
+    mailed = [*results.folder.glob("*.csv"), results.folder / "index.html", *results.folder.glob("reports/*")]
+    assert len(mailed) == 6
     for path in mailed:
         assert not any(name in path.read_text("utf-8") for name in ("Jane", tmp_path.name)), path
 

@@ -94,7 +94,7 @@ def run(
             with _checked_cluster(folder, enrolled.requests, client, workers, scheduler) as cluster:
                 measure = partial(measure_slide, SharedModels(cluster, models))
                 failures = Cohort(cluster, folder, bar, measure).run(enrolled.requests)
-    return Results(write_outputs(folder), failures, {enrolled.ledger.case_of(member) for member in enrolled.seen})
+    return Results(write_outputs(folder), failures, enrolled.concerned)
 
 
 @with_parameters(HELPS)

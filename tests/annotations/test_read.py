@@ -78,7 +78,7 @@ def test_imagescope_ellipses_negative_pen_and_rulers(tmp_path):
     (tmp_path / "a.xml").write_text(
         f'<Annotations><Annotation Name="G3"><Regions>{"".join(regions)}</Regions></Annotation></Annotations>'
     )
-    assert summary(tmp_path / "a.xml") == [("G3", 9900), ("Benign", 157), ("G3", 0)]
+    assert summary(tmp_path / "a.xml") == [("G3", 9900), ("Benign", 157)]
 
 
 def test_asap_orders_its_points_and_mends_a_bow_tie(tmp_path):

@@ -65,7 +65,7 @@ def test_two_runs_into_one_folder(client, model, slides, tmp_path):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda distance: run("both", merge_distance_um=distance), (None, None, 90)))
     alone = run("alone")
-    assert run("both").slides == alone.slides
+    assert run("both", merge_distance_um=50).slides == alone.slides
     assert faults.contents(tmp_path / "both") == faults.contents(alone.folder)
 
 

@@ -42,7 +42,7 @@ def image():
 
 def with_screening_of(screener, classifier, path):
     """A model file that joins the screening of one with the classifier of another."""
-    (model, provenance, _), limits = load_calculus_model(classifier), load_calculus_model(screener).model.limits
+    (model, provenance, *_), limits = load_calculus_model(classifier), load_calculus_model(screener).model.limits
     settings = model.settings.model_copy(update={"screening": limits is not None})
     save_model(path, CalculusModel(settings, model.center, model.projection, model.svm, limits), provenance)
     return path

@@ -38,7 +38,7 @@ def test_a_new_rule_gives_what_a_fresh_run_gives(run, client, monkeypatch):
     monkeypatch.delattr(features, "extract_features")
     assert report(first.folder, client=client, **RULE).slides == fresh.slides
     assert faults.contents(first.folder) == faults.contents(fresh.folder)
-    assert run("first").slides == first.slides
+    assert run("first", cancer_threshold=0.5, merge_distance_um=50).slides == first.slides
     assert faults.contents(first.folder) == original
 
 

@@ -36,7 +36,7 @@ def read(tmp_path):
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 def test_usual_headings_and_encodings(read, header, encoding):
-    text = f"Study 7\n\n{header}\na;Müller;A;3,5 mm;\n;;;\nb.scn;MÜLLER;;;Samenblase – links\n".replace(
+    text = f"Study 7\n\n{header}\na;Müller;A;3,5 mm;\n;;;mm\nb.scn;MÜLLER;;;Samenblase – links\nTotal;;;3,5".replace(
         header, header.replace(",", ";")
     )
     first, second = read(text.replace(";", "\t") if encoding == "utf-16" else text, encoding)

@@ -44,7 +44,7 @@ def test_later_runs_use_the_studys_model_and_rule(lab, model, measured):
 def test_a_change_is_announced_and_shown_while_cases_differ(lab, caplog, measured):
     lab.with_two_cases()
     first, second = lab.run("P2", merge_distance_um=80).cases
-    assert "merge_distance_um from 50.0 to 80.0. 1 slides will be measured again. The other 2" in caplog.text
+    assert "merge_distance_um from 50.0 to 80.0. Slides that will be measured again: 1. Not in this run" in caplog.text
     assert (first.flags, second.flags, "present method" in first.message) == (["other-method"], [], True)
     assert "1 of 2 cases were not measured" in (lab.out / "index.html").read_text("utf-8")
     lab.run("P1/A1.scn")

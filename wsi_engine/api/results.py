@@ -60,11 +60,11 @@ class Results:
     foci : list of FocusRow
         The rows of foci.csv.
     failed : tuple of SlideRow
-        The failed slides; from `run`, only those in the cases of that run.
+        The failed slides; from `run`, only those of that run, and those that its cases lack.
     """
 
     def __init__(
-        self, study: Study, failures: Mapping[str, SlideRecord] | None = None, cases: Collection[str] | None = None
+        self, study: Study, failures: Mapping[str, SlideRecord] | None = None, keys: Collection[str] | None = None
     ) -> None:
         self._records = study.slides
         self.folder: Path = study.folder
@@ -74,7 +74,7 @@ class Results:
         for row, record in zip(self.slides, study.slides, strict=True):
             if failures and record.key in failures and row.status != "failed":  # it keeps an earlier result
                 failed.append(replace(row, status="failed", message=failures[record.key].public_message))
-            elif row.status == "failed" and (cases is None or row.case in cases or not record.source):
+            elif row.status == "failed" and (keys is None or record.key in keys or not record.source):
                 failed.append(row)
         self.failed: tuple[SlideRow, ...] = tuple(failed)
 

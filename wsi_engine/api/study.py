@@ -44,7 +44,9 @@ def resolve(
     folder = ResultsFolder(out, scratch).require_study()
     with folder.editing() as ledger:
         answer_question(ledger, case, answer, slides=[slides] if isinstance(slides, str) else list(slides), name=name)
-    return Results(write_outputs(folder), cases={case})
+    return Results(
+        write_outputs(folder), keys={member.key for member in ledger.members if ledger.case_of(member) == case}
+    )
 
 
 def methods(out: str | Path) -> str:

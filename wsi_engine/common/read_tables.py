@@ -16,6 +16,7 @@ from wsi_engine.common.errors import InputError
 LARGEST_TABLE_BYTES = 100 * 2**20  # unpacked
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
+TOTALS = "total", "totals", "sum", "count"
 
 Headings = Mapping[str, Sequence[str]]  # for each column, its possible headings; the first that is there counts
 Lines = Iterator[tuple[int, list[str]]]
@@ -46,6 +47,7 @@ class _Reformatted(str):
 def read_table(path: Path, required: Headings, optional: Headings | None = None, names: Collection[str] = ()) -> Table:
     """Read a table. Letter case, spaces and punctuation do not matter in its headings.
 
+    Passed over are rows without any required cell, as of units or notes, a row of totals, and a repeated header.
     The columns in `names` hold names, which a spreadsheet must not have turned into dates or rounded numbers.
     """
     nearest: list[str] = []
@@ -139,7 +141,8 @@ def _table(
             {name: cells[index] for name, index in places.items() if index < len(cells) and cells[index]}
             for places in (columns, others)
         )
-        if not any(cells) or cells == headings:  # sheets that were pasted together repeat their header
+        given = [heading_key(own[column]) for column in required if column in own]
+        if not given or cells == headings or (len(given) < len(required) and given[0] in TOTALS):
             continue
         if lacking := [column for column in required if column not in own]:
             raise InputError(f"{path}, line {line}, has no {lacking[0]}. Fill it in, or delete the row.")

@@ -55,7 +55,7 @@ class RunProgress:
             self.console.print(f"case {case}: {count} slide{'s' * (count != 1)}{note}")
         for row in ledger.expected:
             self.console.print(f"case {row.case}: {row.slide} is in the manifest, but was not found.")
-        if finished := len(seen) - left_out.total() - len(enrolled.requests):
+        if finished := len(seen) - left_out.total() - sum(bool(request.sighting) for request in enrolled.requests):
             self.console.print(f"Already measured with these settings, and skipped: {finished}.")
 
     def plan(self, slide: str, tiles: int) -> None:

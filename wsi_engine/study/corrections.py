@@ -54,7 +54,7 @@ class Corrections:
             slide.save(verdict, review)
             part = f", in {len(review.regions or ())} of its {len(slide.regions)} regions"
             log.info("%s is reviewed%s.", slide.record.slide, part * (len(review.regions or ()) < len(slide.regions)))
-        log.info("Corrections were taken for %d slides.", len(reviewed))
+        log.info("Slides with corrections: %d.", len(reviewed))
 
     def _edited_files(self, given: Path) -> Iterator[tuple[str, AnnotationFile]]:
         root = given if (given / MEASURED).exists() else self.folder.path

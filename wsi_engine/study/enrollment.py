@@ -26,6 +26,15 @@ class Enrollment(NamedTuple):
     requests: list[SlideRequest]  # for those that are not yet measured as they should be
     changes_figures: bool  # before any slide is measured
 
+    @property
+    def concerned(self) -> set[str]:
+        """The keys of this run's slides, and of the absent ones of their cases."""
+        cases = set(map(self.ledger.case_of, self.seen))
+        absent = [
+            each for each in self.ledger.members if each.state != "present" and self.ledger.case_of(each) in cases
+        ]
+        return {member.key for member in (*self.seen, *absent)}
+
 
 def enroll(
     folder: ResultsFolder, slides: Sequence[SlideFile], models: Models, settings: RunSettings, grouping: StudySettings
@@ -131,7 +140,7 @@ def _rule_requests(folder: ResultsFolder, members: Sequence[Member], method: Met
 
 def _announce_change(old: Method | None, new: Method, *, again: int, others: int) -> None:
     if old and (changes := changes_in_words(old, new)):
-        rest = f" The other {others} are not in this run, and keep their figures until they are." * (others > 0)
-        log.warning("The study's method changes: %s. %d slides will be measured again.%s", changes, again, rest)
+        rest = f" Not in this run, and left as they are: {others}." * (others > 0)
+        log.warning("The study's method changes: %s. Slides that will be measured again: %d.%s", changes, again, rest)
     elif again:
-        log.warning("%d slides were measured otherwise, or have lost files, and will be measured again.", again)
+        log.warning("Slides that were measured otherwise or have lost files, and will be measured again: %d.", again)
