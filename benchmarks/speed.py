@@ -77,11 +77,11 @@ def _time_finished(out):
     print(f"a new threshold: {command_cost('report', out, '--cancer-threshold', 0.6, '--workers', 2).seconds:.1f} s")
     with viewer_server(out) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        urlopen(f"http://127.0.0.1:{server.server_port}/slides/0").read()
+        urlopen(f"{server.address}slides/0").read()
         seconds = []
         for layer, level in itertools.product(LAYERS, range(8)):
             start, place = time.perf_counter(), 70 >> level
-            urlopen(f"http://127.0.0.1:{server.server_port}/tiles/0/{layer}/{-level}/{place}/{place}").read()
+            urlopen(f"{server.address}tiles/0/{layer}/{-level}/{place}/{place}").read()
             seconds.append(time.perf_counter() - start)
         server.shutdown()
     print(f"a viewer tile: median {1000 * np.median(seconds):.0f} ms, slowest {1000 * max(seconds):.0f} ms")

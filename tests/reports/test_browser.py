@@ -34,7 +34,7 @@ def address(results):
     with viewer_server(results.folder) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         assert server.server_address[0] == "127.0.0.1"
-        yield f"http://127.0.0.1:{server.server_port}"
+        yield server.address.rstrip("/")
         server.shutdown()
 
 
@@ -62,7 +62,7 @@ def map_at(page, opacity):
 
 
 def test_the_overlay_lies_on_the_tissue_of_both_regions(page, address, results):
-    page.goto(address)
+    page.goto(f"{address}/")
     expect(page.locator("nav a")).to_contain_text(NAME)
     slide, classes = map_at(page, "0"), map_at(page, "1")
     stained, covered = magenta(slide) > 25, abs(slide.astype(int) - classes).max(axis=2) > 25
@@ -100,3 +100,9 @@ def test_the_report_stands_alone_and_names_stay_text(page, results):
 def test_nothing_else_is_served(address, path, host, status):
     with pytest.raises(HTTPError, match=str(status)):
         urlopen(Request(address + path, headers={"Host": host} if host else {}))
+
+
+@pytest.mark.parametrize("path", ["/", "/slides/0", "/guess/slides/0", "//tiles/0/slide/0/0/0"])
+def test_another_account_gets_nothing_without_the_secret(address, path):
+    with pytest.raises(HTTPError, match="403"):
+        urlopen(address.rpartition("/")[0] + path)

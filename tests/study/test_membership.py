@@ -169,13 +169,17 @@ def test_a_folder_reached_by_another_input_stays_one_case(lab):
     lab.has(P1=50, P2=20)
 
 
-def test_a_copy_counts_once_and_may_go(lab):
+def test_a_copy_counts_once_and_shares_its_review(lab):
     lab.with_two_cases()
     shutil.copy(lab.slides / "P1/A1.scn", lab.slides / "P1/copy.scn")
     assert lab.run("P1/copy.scn").slides[2].flags == ["copy"]
     lab.has(P1=50, P2=20)
+    lab.correct("A1.geojson", [feature("Tumor", box(0, 0, 500, 80))])
     lab.delete("P1/A1.scn"), lab.run()
-    lab.has(P1=50, P2=20)
+    lab.has(P1=10, P2=20)
+    shutil.copytree(lab.slides / "P1", lab.slides / "P3")
+    assert "in-two-cases" in lab.run().cases[0].flags
+    lab.has(P1=10, P2=20, P3=10)
 
 
 def test_odd_names_are_measured_or_fail_alone(lab):

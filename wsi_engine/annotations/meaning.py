@@ -143,13 +143,20 @@ def _follow_glands(
     if added.is_empty and removed.is_empty:
         return tumor
     reach = TumorRule().merge_distance_um / math.sqrt(pixel_um2)
-    around = (added | removed).buffer(2 * reach)
+
+    def grown(area: BaseGeometry, distance: float) -> BaseGeometry:
+        return area.simplify(reach / 25).buffer(distance, quad_segs=4)  # every corner would take many times as long
+
+    around = grown(added | removed, 2 * reach)
     shapely.prepare(around)
     near = [item for item in kept if around.intersects(item.geometry)]
-    cancer = _union([added, *(_filled(item) for item in near if item.predicted == Label.CANCER)])
-    benign = _union(_filled(item) for item in near if item.predicted == Label.BENIGN)
-    merged = cancer.buffer(reach / 2).buffer(-reach / 2) | cancer
-    return (tumor - (removed.buffer(reach) - merged)) | ((merged & added.buffer(reach)) - benign)
+    cancer, benign = (
+        _union(_filled(item) & around for item in near if item.predicted == label)
+        for label in (Label.CANCER, Label.BENIGN)
+    )
+    cancer |= added
+    merged = grown(grown(cancer, reach / 2), -reach / 2) | cancer
+    return (tumor - (grown(removed, reach) - merged)) | ((merged & grown(added, reach)) - benign)
 
 
 def _paint(

@@ -70,10 +70,10 @@ def _methods(out: str) -> int:
 
 
 def _view(folder: str, port: int) -> int:
-    from wsi_engine.viewer.server import LOOPBACK, viewer_server
+    from wsi_engine.viewer.server import viewer_server
 
     with viewer_server(folder, port) as server, contextlib.suppress(KeyboardInterrupt):
-        print(f"Open http://{LOOPBACK}:{server.server_port}/ in a browser. Ctrl-C stops the viewer.", flush=True)
+        print(f"Open {server.address} in a browser. Ctrl-C stops the viewer.", flush=True)
         server.serve_forever()
     return 0
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -52,6 +53,7 @@ def enroll(
         ledger.method = method = choose_method(known, models, settings)
         keep_models(folder.path, models)
 
+    _share_reviews(folder, ledger, scan)
     seen, requests, again = [member for member in ledger.members if member.key in scan.seen], [], 0
     for member in seen:
         if member.is_in_case and not member.is_excluded:
@@ -78,6 +80,19 @@ def _as_regrouped(ledger: Ledger, before: dict[str, str], followed: dict[str, st
     """Return each slide's earlier case. Where only the user's grouping has moved it, that is its present one."""
     stayed = (member for member in ledger.members if before.get(member.key) == followed[member.key])
     return before | {member.key: ledger.case_of(member) for member in stayed}
+
+
+def _share_reviews(folder: ResultsFolder, ledger: Ledger, scan: Scan) -> None:
+    """Give a slide's review to a copy that has just come, or that outlasts it."""
+    twins = defaultdict(list)
+    for member in ledger.members:
+        twins[member.content].append(member)
+    for same in twins.values():
+        is_new = any(member.key in scan.arrived or member.key in scan.gone for member in same)
+        if len(same) > 1 and is_new and (reviewed := [member for member in same if folder.review(member)]):
+            for member in same:
+                if member not in reviewed and member.state == "present":
+                    folder.copy_review(reviewed[0], member)
 
 
 def _inherit_rows(ledger: Ledger, scan: Scan) -> None:

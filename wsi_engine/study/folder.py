@@ -14,7 +14,7 @@ from wsi_engine.common.locks import locked
 from wsi_engine.results.records import Review, SlideRecord
 from wsi_engine.slides.find import MEASURED, RESULTS_MARK
 from wsi_engine.study.cases import Study, assemble
-from wsi_engine.study.filing import RECORD, REVIEW, file_members, placed
+from wsi_engine.study.filing import RECORD, REVIEW, REVIEWED, file_members, placed
 from wsi_engine.study.ledger import LEDGER, Ledger, Member
 from wsi_engine.study.migration import GROUPING, migrate
 from wsi_engine.study.publishing import FINISHED, publish_work, seal
@@ -121,6 +121,12 @@ class ResultsFolder:
                 write_document(
                     self.path / f"{now.stem}{RECORD}", placed(record.model_copy(update=known), now, now.stem)
                 )
+
+    def copy_review(self, source: Member, target: Member) -> None:
+        with self.lock():
+            for suffix in (REVIEWED, REVIEW):
+                with files.replacing(self.path / f"{target.stem}{suffix}") as partial_file:
+                    partial_file.write_bytes((self.path / f"{source.stem}{suffix}").read_bytes())
 
     def _finish_publishing(self, ledger: Ledger) -> None:
         for mark in list(self.work.glob(f"*/*/{FINISHED}")):

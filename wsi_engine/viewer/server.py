@@ -2,6 +2,7 @@
 
 import io
 import re
+import secrets
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,7 +27,17 @@ ASSETS = {
 TILE_PATH = re.compile(rf"/tiles/(\d{{1,6}})/({'|'.join(LAYERS)})/(0|-\d|-1[0-2])/(\d{{1,5}})/(\d{{1,5}})")
 
 
-def viewer_server(folder: str | Path, port: int = 0) -> ThreadingHTTPServer:
+class ViewerServer(ThreadingHTTPServer):
+    """Other accounts can reach loopback too, so it answers only below a secret path."""
+
+    secret = ""
+
+    @property
+    def address(self) -> str:
+        return f"http://{LOOPBACK}:{self.server_port}/{self.secret}/"
+
+
+def viewer_server(folder: str | Path, port: int = 0) -> ViewerServer:
     """Make a server on loopback that is ready for `serve_forever`. Port 0 takes a free one."""
     results = ResultsFolder(folder).read()
     slides = [SlideTiles(results.folder, slide) for slide in results.slides if slide.measures and slide.counts]
@@ -34,26 +45,33 @@ def viewer_server(folder: str | Path, port: int = 0) -> ThreadingHTTPServer:
         raise InputError(f"{folder} holds no measured slide. Name the folder that a run was given as --out.")
     page = render("viewer.html", cases=results.cases, slides=[slide.record for slide in slides])
     try:
-        return ThreadingHTTPServer((LOOPBACK, port), partial(_Handler, page.encode(), slides))
+        server = ViewerServer((LOOPBACK, port), partial(_Handler, page.encode(), slides))
     except (OSError, OverflowError) as error:
         raise InputError(f"Port {port} cannot be used ({error}). Give another --port, or none.") from error
+    server.secret = secrets.token_urlsafe(16)
+    return server
 
 
 class _Handler(BaseHTTPRequestHandler):
+    server: ViewerServer
+
     def __init__(self, page: bytes, slides: list[SlideTiles], *arguments: Any) -> None:
         self.page, self.slides = page, slides
         super().__init__(*arguments)
 
     def do_GET(self) -> None:
-        tile, about = TILE_PATH.fullmatch(self.path), re.fullmatch(r"/slides/(\d{1,6})", self.path)
+        secret = self.path.removeprefix("/").partition("/")[0]
+        path = self.path.removeprefix(f"/{secret}")
+        tile, about = TILE_PATH.fullmatch(path), re.fullmatch(r"/slides/(\d{1,6})", path)
         try:
             # Another site could point its own name at loopback, and then read the slides through the browser.
-            if self.headers.get("Host", "").partition(":")[0] not in (LOOPBACK, "localhost"):
-                self.send_error(HTTPStatus.FORBIDDEN)
-            elif self.path == "/":
+            is_own_host = self.headers.get("Host", "").partition(":")[0] in (LOOPBACK, "localhost")
+            if not is_own_host or not secrets.compare_digest(secret.encode(), self.server.secret.encode()):
+                self.send_error(HTTPStatus.FORBIDDEN, explain="Open the whole address that wsi-engine printed")
+            elif path == "/":
                 self._send(self.page, "text/html; charset=utf-8")
-            elif self.path in ASSETS:
-                self._send(ASSETS[self.path][0].read_bytes(), ASSETS[self.path][1])
+            elif path in ASSETS:
+                self._send(ASSETS[path][0].read_bytes(), ASSETS[path][1])
             elif about:
                 self._send(self.slides[int(about[1])].about(), "application/json")
             elif tile:
