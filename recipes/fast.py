@@ -10,6 +10,7 @@ from wsi_engine.models.file import load_model, save_model
 
 OPERATING_POINT = {"cancer_bias": -0.7}  # from benchmarks/calibration.py
 
-network, provenance, _ = load_model(sys.argv[1])
+stored = load_model(sys.argv[1])
+network = stored.model
 fast = network.without_judge().adjusted(network.settings.model_copy(update=OPERATING_POINT))
-save_model(Path(sys.argv[2]), fast, provenance)
+save_model(Path(sys.argv[2]), fast, stored.provenance)
