@@ -39,7 +39,9 @@ def test_the_same_command_gives_the_same_results_after_a_fault(rig, seed):
 def test_ctrl_c_leaves_no_process_and_no_complete_case(rig, tmp_path, monkeypatch, method):
     monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", method)
     command = [sys.executable, "-m", "wsi_engine", "run", rig.folder / "case", "--out", tmp_path, "--workers", "1"]
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores Ctrl-C
     run = psutil.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    signal.signal(signal.SIGINT, before)
     while not list(tmp_path.glob("measured/.drafts/*/*/done/overview*")) and run.poll() is None:
         time.sleep(0.02)
     children = run.children(recursive=True)

@@ -10,7 +10,7 @@ from PIL import Image
 
 import wsi_engine
 from tests.support import polygons, shared
-from wsi_engine.slides import slide
+from wsi_engine.slides import planes
 from wsi_engine.slides.find import find_slides
 from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
@@ -56,7 +56,7 @@ def test_pictures_and_plain_tiffs(field, measure, tmp_path):
 def test_a_tiny_picture_and_an_oversized_one(field, measure, tmp_path, monkeypatch):
     Image.fromarray(field[400:403, 400:402]).save(tmp_path / "tiny.png")
     assert measure("tiny.png", mpp=0.5).flags == ["no-tissue"]
-    monkeypatch.setattr(slide, "LARGEST_PICTURE_PIXELS", 1000)
+    monkeypatch.setattr(planes, "LARGEST_PICTURE_PIXELS", 1000)
     Image.fromarray(field).save(tmp_path / "large.png")
     assert "tiled TIFF" in measure("large.png", mpp=0.5).message
 

@@ -4,16 +4,22 @@ import hashlib
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from wsi_engine.common.errors import InputError
 from wsi_engine.slides.dicom import are_one_case, find_series
+from wsi_engine.slides.formats import (
+    READ_SUFFIXES,
+    UNREAD_SUFFIXES,
+    is_dicom,
+    is_picture,
+    is_slide,
+    name_without_format,
+)
 
-SLIDE_SUFFIXES = frozenset(".scn .svs .tif .tiff .ndpi .vms .vmu .mrxs .bif .svslide .czi .dcm .avs".split())  # noqa: SIM905
-PICTURE_SUFFIXES = frozenset([".png", ".jpg", ".jpeg"])  # beside slides, these are photos, labels or thumbnails
 # Hidden folders, stores, and the bins, snapshots and thumbnails of file servers.
 NOT_CASES = re.compile(
     r"\..*|.*\.zarr|[#@$~](recycle(\.bin)?|(recently-)?snapshots?|eadir|tmp|_+thumb)"
@@ -70,9 +76,9 @@ def find_slides(inputs: str | Path | Iterable[str | Path]) -> list[SlideFile]:
     for given in as_paths(inputs):
         root = Path(os.path.abspath(given))  # noqa: PTH100 (a link keeps its own name)
         if root.is_dir():
-            paths = list(_files_below(root, SLIDE_SUFFIXES)) or list(_files_below(root, PICTURE_SUFFIXES))
+            paths = list(_files_below(root, is_slide)) or list(_files_below(root, is_picture))
             if not paths:
-                suffixes = ", ".join(sorted(SLIDE_SUFFIXES))
+                suffixes = ", ".join(sorted(READ_SUFFIXES))
                 raise InputError(f"{given} holds no slides. Name a folder with files that end in {suffixes}.")
         elif root.exists():
             paths, root = [root], root.parent
@@ -89,9 +95,9 @@ def find_slides(inputs: str | Path | Iterable[str | Path]) -> list[SlideFile]:
 
 def _slides_among(paths: Sequence[Path], root: Path) -> Iterator[SlideFile]:
     case_name = cache(partial(_case_name, root=root))
-    files = [path for path in paths if path.suffix.lower() != ".dcm"]
+    files = [path for path in paths if not is_dicom(path)]
     yield from (SlideFile(case_name(path.parent), path) for path in files)
-    series = find_series([path for path in paths if path.suffix.lower() == ".dcm"])
+    series = find_series([path for path in paths if is_dicom(path)])
     slides_in = Counter(path.parent for path in [*files, *(each.files[0] for each in series)])
     siblings = defaultdict(list)
     for each in series:
@@ -104,7 +110,7 @@ def _slides_among(paths: Sequence[Path], root: Path) -> Iterator[SlideFile]:
             yield slide._replace(case=case_name(slide.folder))
 
 
-def _files_below(root: Path, suffixes: frozenset[str]) -> Iterator[Path]:
+def _files_below(root: Path, is_wanted: Callable[[Path], bool]) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed ({error.strerror}). Check that you may read it.")
 
@@ -116,9 +122,15 @@ def _files_below(root: Path, suffixes: frozenset[str]) -> Iterator[Path]:
         subfolders[:] = sorted(
             name for name in subfolders if not NOT_CASES.fullmatch(name) and Path(folder, name).resolve() not in visited
         )
-        for name in sorted(names):
-            if not name.startswith(".") and Path(name).suffix.lower() in suffixes:
-                yield Path(folder, name)
+        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        yield from _without_converted([path for path in paths if is_wanted(path)])
+
+
+def _without_converted(paths: list[Path]) -> list[Path]:
+    """Leave out each file of an unread format that has its conversion beside it."""
+    unread = {path for path in paths if path.suffix.lower() in UNREAD_SUFFIXES}
+    converted = {name_without_format(path.name) for path in paths if path not in unread} if unread else set()
+    return [path for path in paths if path not in unread or name_without_format(path.name) not in converted]
 
 
 def parts_of(path: Path) -> list[Path]:
@@ -128,8 +140,8 @@ def parts_of(path: Path) -> list[Path]:
         return [path, *(file for file in path.with_suffix("").glob("*") if file.suffix.lower() in (".dat", ".ini"))]
     if suffix in (".vms", ".vmu"):
         return [file for file in path.parent.iterdir() if _is_part_of_vms(file.name, path.stem)]
-    if suffix == ".dcm":
-        return [file for file in path.parent.iterdir() if file.suffix.lower() == suffix]
+    if is_dicom(path):
+        return list(filter(is_dicom, path.parent.iterdir()))
     return [path]
 
 

@@ -4,15 +4,19 @@ A pixel's value never depends on the box that it was read with.
 """
 
 import math
-from typing import Protocol
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import openslide
 from PIL import Image
 
+from wsi_engine.common.errors import SlideError
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box, paste, read_mirrored
+from wsi_engine.imaging.frames import ScanBox
 
+LARGEST_PICTURE_PIXELS = 8192**2  # of an image without tiles, which is held in memory
 LARGEST_SOURCE_READ = 32_000_000  # pixels
 
 
@@ -22,6 +26,19 @@ class Plane(Protocol):
 
     def read(self, box: Box) -> np.ndarray:
         """Return RGBA of a box inside the extent, which the caller may change."""
+
+
+class Region(NamedTuple):
+    box: ScanBox
+    levels: list[Plane]  # largest first
+
+
+def require_small_picture(path: Path, extent: Box | None) -> None:
+    """Refuse an image without tiles that is too large to hold. `extent` is None if it is too large even to open."""
+    if extent is None or math.prod(extent.shape) > LARGEST_PICTURE_PIXELS:
+        raise SlideError(
+            f"{path} has no tiles, and more than {LARGEST_PICTURE_PIXELS:,} pixels. Save it as a tiled TIFF."
+        )
 
 
 class ArrayPlane:

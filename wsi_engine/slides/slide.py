@@ -6,30 +6,24 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import openslide
 import tifffile
 from PIL import Image
+from tifffile import PHOTOMETRIC
 
 from wsi_engine.common.errors import SlideError, is_out_of_handles
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.imaging.frames import ScanBox
 from wsi_engine.settings import COARSEST_MPP, FINEST_MPP
+from wsi_engine.slides.formats import COPY_AGAIN, TIFF_SUFFIXES, is_picture, why_unread
 from wsi_engine.slides.leica import leica_regions
-from wsi_engine.slides.planes import ArrayPlane, OpenSlidePlane, Plane
-from wsi_engine.slides.tiff_tiles import JpegTilePlane, TiffTilePlane, holds_jpeg_tiles
-
-LARGEST_PICTURE_PIXELS = 8192**2  # of an image without tiles, which is held in memory
-COPY_AGAIN = "Copy it again from the scanner, or rescan the slide."
-
-
-class Region(NamedTuple):
-    box: ScanBox
-    levels: list[Plane]  # largest first
+from wsi_engine.slides.planes import ArrayPlane, OpenSlidePlane, Plane, Region, require_small_picture
+from wsi_engine.slides.tiff_levels import believed_extent, tagged_mpp
+from wsi_engine.slides.tiff_scenes import open_scenes
+from wsi_engine.slides.tiff_tiles import JpegTilePlane, TiffTilePlane, holds_jpeg_tiles, holds_rgb_tiles, page_extent
 
 
 class Slide:
@@ -38,11 +32,13 @@ class Slide:
     def __init__(self, path: Path, *, direct: bool = True) -> None:
         self.path, self.direct = Path(path), direct
         self.header_mpp: float | None = None
+        self.tagged_mpp: tuple[float, ...]
         with self.reading():
             self.vendor = openslide.OpenSlide.detect_format(path) or "picture"
-            regions = self._open_picture() if self.vendor == "picture" else self._open_scan()
+            regions = self._open()
         lefts, tops, rights, bottoms = zip(*(region.box for region in regions), strict=True)
-        self.bounds = Box(min(lefts), min(tops), max(rights), max(bottoms))
+        left, top = (0, 0) if self.vendor == "ventana" else (min(lefts), min(tops))  # as QuPath counts
+        self.bounds = Box(left, top, max(rights), max(bottoms))
         self.regions = [region._replace(box=region.box.relative_to(self.bounds)) for region in regions]
 
     @contextmanager
@@ -55,23 +51,39 @@ class Slide:
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE)) from error
             raise SlideError(f"{self.path} cannot be read ({error}). {COPY_AGAIN}") from error
 
-    def _open_scan(self) -> list[Region]:
+    def _open(self) -> list[Region]:
+        if self.vendor == "picture" and is_picture(self.path):
+            return self._open_picture()
+        if self.vendor == "picture" and self.path.suffix.lower() not in TIFF_SUFFIXES:
+            raise SlideError(why_unread(self.path))  # the first picture of a damaged scan may be its label
+        if self.vendor == "picture" or (self.vendor == "generic-tiff" and not self._is_plain_pyramid()):
+            return self._open_other_tiff()
         try:
-            handle = openslide.OpenSlide(self.path)
+            return self._open_scan(openslide.OpenSlide(self.path))
         except openslide.OpenSlideError:
-            if self.vendor != "leica":
+            if self.vendor not in ("leica", "generic-tiff"):
                 raise
-            return self._open_refused_leica()
+            return self._open_refused_leica() if self.vendor == "leica" else self._open_other_tiff()
+
+    def _is_plain_pyramid(self) -> bool:
+        """Tell whether OpenSlide would see all of a TIFF that no scanner's format claims."""
+        with self._tiff() as (tiff, (first, *others)):
+            has_more = tiff.is_ome or first.subifds or any(page.is_tiled and not page.is_reduced for page in others)
+            return holds_rgb_tiles(first) and not has_more
+
+    def _open_scan(self, handle: openslide.OpenSlide) -> list[Region]:
         properties = handle.properties
         self.tagged_mpp = tuple(float(properties.get(f"openslide.mpp-{axis}", "nan")) for axis in "xy")
         bounds = _box(properties, "openslide.bounds-") or Box(0, 0, *handle.dimensions)
+        if self.vendor == "generic-tiff":  # a sparse one has bounds, to which QuPath does not crop
+            bounds = Box(0, 0, *handle.dimensions)
         regions = [
             Region(box, [OpenSlidePlane(handle, box, level) for level in range(handle.level_count)])
             for box in list(_region_boxes(properties)) or [bounds]
         ]
         if self.vendor not in ("leica", "aperio", "generic-tiff"):
             return regions
-        with self._tiff_pages() as pages:
+        with self._tiff() as (_, pages):
             if self.vendor == "leica":
                 described = leica_regions(pages[0].description)
                 self.header_mpp = described[0].mpp
@@ -79,61 +91,76 @@ class Slide:
             else:
                 by_size = {(page.imagewidth, page.imagelength): page for page in reversed(pages) if page.is_tiled}
                 pyramids = [[by_size[size] for size in handle.level_dimensions if size in by_size]]
-            return [self._fastest(*pair) for pair in zip(regions, pyramids, strict=True)]
+            return [self._best_levels(*pair) for pair in zip(regions, pyramids, strict=True)]
 
     def _open_refused_leica(self) -> list[Region]:
         """Open regions of differing objectives or numbers of levels, or beside a macro that is not the whole glass."""
-        with self._tiff_pages() as pages:
+        with self._tiff() as (_, pages):
             described = [region for region in leica_regions(pages[0].description) if region.mpp <= COARSEST_MPP]
             if not described:
                 raise SlideError(f"{self.path} has no brightfield region. Only H&E can be measured: take it out.")
             finest = min(described, key=lambda region: region.mpp)
-            self.header_mpp, self.tagged_mpp = finest.mpp, _tagged_mpp(pages[finest.directories[0]])
+            self.header_mpp, self.tagged_mpp = finest.mpp, tagged_mpp(pages[finest.directories[0]])
             regions = []
             for region in described:
                 pyramid = [pages[index] for index in region.directories]
-                plain = Region(region.box(finest.mpp), [TiffTilePlane(self.path, page) for page in pyramid])
-                regions.append(self._fastest(plain, pyramid))
+                plain = Region(region.box(finest.mpp), [TiffTilePlane(self.path, [page]) for page in pyramid])
+                regions.append(self._best_levels(plain, pyramid))
             return regions
 
+    def _open_other_tiff(self) -> list[Region]:
+        try:
+            with self._tiff() as (tiff, pages):
+                if len(pages) == 1 and pages[0].photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED):
+                    regions, self.tagged_mpp = self._open_picture(), tagged_mpp(pages[0])
+                else:
+                    regions, self.tagged_mpp = open_scenes(self.path, tiff)
+                self.vendor = "ome-tiff" if tiff.is_ome else "tiff"
+                return regions
+        except (tifffile.TiffFileError, PermissionError, FileNotFoundError) as error:
+            raise SlideError(why_unread(self.path)) from error
+
     def _open_picture(self) -> list[Region]:
-        """Open a field of view. Only a TIFF's tags can give its pixel size."""
+        """Open a field of view."""
+        self.tagged_mpp = math.nan, math.nan
         try:
             with Image.open(self.path, formats=("TIFF", "PNG", "JPEG")) as image:
-                if image.width * image.height > LARGEST_PICTURE_PIXELS:
-                    raise Image.DecompressionBombError
-                rgba, is_tiff = pixels.from_image(image), image.format == "TIFF"
-        except Image.DecompressionBombError as error:
-            raise SlideError(
-                f"{self.path} has no tiles, and more than {LARGEST_PICTURE_PIXELS:,} pixels. Save it as a tiled TIFF."
-            ) from error
+                require_small_picture(self.path, Box(0, 0, *image.size))
+                rgba = pixels.from_image(image)
+        except Image.DecompressionBombError:
+            require_small_picture(self.path, None)
         except (Image.UnidentifiedImageError, PermissionError, FileNotFoundError) as error:
-            raise SlideError(f"{self.path} {_why_unsupported(self.path)}") from error
-        self.tagged_mpp = math.nan, math.nan
-        if is_tiff:
-            with self._tiff_pages() as pages:
-                self.tagged_mpp = _tagged_mpp(pages[0])
-                if self.path.suffix.lower() not in (".tif", ".tiff") or pages[0].size < max(
-                    each.size for each in pages
-                ):
-                    raise SlideError(f"{self.path} {_why_unsupported(self.path)}")  # its first picture may be a label
+            raise SlideError(why_unread(self.path)) from error
         return [Region(Box.of_shape(rgba.shape), [ArrayPlane(rgba)])]
 
     @contextmanager
-    def _tiff_pages(self) -> Iterator[list[tifffile.TiffPage]]:
+    def _tiff(self) -> Iterator[tuple[tifffile.TiffFile, list[tifffile.TiffPage]]]:
         with tifffile.TiffFile(self.path) as tiff:
             pages = [page.aspage() for page in tiff.pages]
             ends = (np.add(page.dataoffsets, page.databytecounts).max() for page in pages if page.is_tiled)
             if max(ends, default=0) > tiff.filehandle.size:
                 raise SlideError(f"{self.path} is cut short, or is still being copied. {COPY_AGAIN}")
-            yield pages
+            yield tiff, pages
 
-    def _fastest(self, region: Region, pyramid: list[tifffile.TiffPage]) -> Region:
-        if self.direct and pyramid and all(map(holds_jpeg_tiles, pyramid)):
-            planes = [JpegTilePlane(self.path, page) for page in pyramid]
-            if _same_pixels(planes[0], region.levels[0]):
-                return Region(region.box, list(planes))
-        return region
+    def _best_levels(self, region: Region, pyramid: list[tifffile.TiffPage]) -> Region:
+        """Drop the levels that cannot be believed, and read the others directly where that is faster or more right."""
+        if len(pyramid) != len(region.levels):
+            return region
+        planes, is_direct = list(region.levels), False
+        if self.direct and all(map(holds_jpeg_tiles, pyramid)):
+            direct = [JpegTilePlane(self.path, page) for page in pyramid]
+            if is_direct := direct[0].is_mistagged or _same_pixels(direct[0], planes[0]):
+                planes = list(direct)
+        believed = planes[:1]
+        for plane, page in zip(planes[1:], pyramid[1:], strict=True):
+            extent = believed_extent(pyramid[0], page)
+            if extent == page_extent(page):
+                believed.append(plane)
+            elif extent and (is_direct or self.vendor == "generic-tiff"):  # OpenSlide scales it by its padded size
+                cropped = plane if isinstance(plane, TiffTilePlane) else TiffTilePlane(self.path, [page])
+                cropped.extent = extent
+                believed.append(cropped)
+        return Region(region.box, believed)
 
     def pixel_size(self, fallback: float | None = None) -> tuple[float, float]:
         """Return the µm a pixel in x and y. `fallback` stands in where the file has no believable size of its own."""
@@ -153,17 +180,11 @@ class Slide:
 
 
 def _same_pixels(direct: JpegTilePlane, reference: Plane) -> bool:
-    probe = direct.busiest_tile()
+    probe = direct.tile_box(*direct.busiest_tiles(1)[0]).clip(direct.extent)
     try:
         return direct.extent == reference.extent and np.array_equal(direct.read(probe), reference.read(probe))
     except ValueError:
         return False
-
-
-def _tagged_mpp(page: tifffile.TiffPage) -> tuple[float, ...]:
-    if page.resolutionunit == tifffile.RESUNIT.NONE or "XResolution" not in page.tags:
-        return math.nan, math.nan
-    return tuple(1 / per_um if per_um else math.nan for per_um in page.get_resolution(tifffile.RESUNIT.MICROMETER))
 
 
 def _box(properties: Mapping[str, str], prefix: str) -> Box | None:
@@ -178,14 +199,3 @@ def _region_boxes(properties: Mapping[str, str]) -> Iterator[Box]:
     while box := _box(properties, f"openslide.region[{index}]."):
         yield box
         index += 1
-
-
-def _why_unsupported(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            is_empty = not file.read(1)
-    except OSError as error:
-        return f"cannot be opened ({error.strerror}). Check that it exists and that you may read it."
-    if is_empty:
-        return f"is empty. {COPY_AGAIN}"
-    return f"is not a slide or picture that can be read: it is damaged, or of another format. {COPY_AGAIN}"

@@ -1,76 +1,137 @@
 """Decoding a TIFF's tiles without OpenSlide."""
 
+import io
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import simplejpeg
 import tifffile
-from PIL import Image
+from PIL import Image, JpegImagePlugin
 
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box, ceil_div, paste
 
-# Tells the decoder that the channels are RGB, which a tile cannot say for itself.
+# Tells the decoder that the channels are RGB, which a tile need not say for itself.
 ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
 
-def holds_jpeg_tiles(page: tifffile.TiffPage) -> bool:
+def holds_rgb_tiles(page: tifffile.TiffPage) -> bool:
+    """Tell whether a page has tiles of 8-bit color, with the three values of a pixel together."""
     return (
         page.is_tiled
-        and page.compression == tifffile.COMPRESSION.JPEG
         and page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
-        and page.shape[2:] == (3,)
+        and page.axes == "YXS"
+        and page.samplesperpixel == 3
         and page.dtype == np.uint8
-        and page.tilewidth == page.tilelength
     )
 
 
+def holds_jpeg_tiles(page: tifffile.TiffPage) -> bool:
+    return holds_rgb_tiles(page) and page.compression == tifffile.COMPRESSION.JPEG
+
+
+def page_extent(page: tifffile.TiffPage) -> Box:
+    return Box(0, 0, page.imagewidth, page.imagelength)
+
+
+def tile_lengths(page: tifffile.TiffPage) -> np.ndarray:
+    """Return the bytes of each tile, shape (planes, rows, columns). An unscanned tile has none."""
+    rows, columns = ceil_div(page.imagelength, page.tilelength), ceil_div(page.imagewidth, page.tilewidth)
+    return np.reshape(page.databytecounts, (-1, rows, columns))
+
+
+def as_rgba(samples: np.ndarray, bits: int) -> np.ndarray:
+    """Turn RGB or RGBA of which `bits` are in use into 8-bit RGBA."""
+    return pixels.from_image(Image.fromarray(np.minimum(samples >> (bits - 8), 255).astype(np.uint8)))
+
+
+def bits_in_use(samples: np.ndarray) -> int:
+    """Return the depth of the camera, which files seldom state. Some light in any slide is over half of its range."""
+    return max(ceil_div(int(samples.max()).bit_length(), 2) * 2, 8)
+
+
 class TiffTilePlane:
-    """Any tiles that tifffile decodes."""
+    """Any tiles that tifffile decodes. `pages` is one page of color, or one each of red, green and blue."""
 
-    def __init__(self, path: Path, page: tifffile.TiffPage) -> None:
-        if not (page.tilewidth == page.tilelength > 0 and page.shape[2:] == (3,) and page.dtype == np.uint8):
-            raise ValueError("its pixels are not 8-bit RGB in square tiles")
-        self.path, self.page = path, page
-        self.extent = Box.of_shape(page.shape)
-        self.tile_size = page.tilewidth
-        self.columns = ceil_div(self.extent.width, self.tile_size)
-        self.offsets, self.lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
+    def __init__(self, path: Path, pages: Sequence[tifffile.TiffPage], bits: int = 8) -> None:
+        self.path, self.pages, self.bits = path, pages, bits
+        self.extent, self.tile_shape = page_extent(pages[0]), (pages[0].tilelength, pages[0].tilewidth)
+        self.lengths = np.concatenate([tile_lengths(page) for page in pages])
+        self.offsets = np.reshape([page.dataoffsets for page in pages], self.lengths.shape)
 
-    def busiest_tile(self) -> Box:
-        """Return the tile with the most bytes, and so the most detail."""
-        row, column = divmod(int(self.lengths.argmax()), self.columns)
-        return Box(column, row, column + 1, row + 1).times(self.tile_size).clip(self.extent)
+    def busiest_tiles(self, count: int) -> list[tuple[int, int]]:
+        """Return the rows and columns of the tiles with the most bytes, and so the most detail."""
+        order = np.argsort(-self.lengths[0].astype(np.int64), axis=None, kind="stable")[:count]
+        return [divmod(int(index), self.lengths.shape[2]) for index in order]
+
+    def tile_box(self, row: int, column: int) -> Box:
+        return Box.of_shape(self.tile_shape).shift(column * self.tile_shape[1], row * self.tile_shape[0])
 
     def read(self, box: Box) -> np.ndarray:
-        words = np.empty(box.shape, "<u4")
-        buffer = np.empty((self.tile_size, self.tile_size, 4), np.uint8)
+        words, (height, width) = np.empty(box.shape, "<u4"), self.tile_shape
+        buffer = np.empty((height, width, 4), np.uint8)
         with self.path.open("rb") as file:
-            for tile in box.blocks(self.tile_size):
-                index = tile.top // self.tile_size * self.columns + tile.left // self.tile_size
-                if self.lengths[index]:
-                    file.seek(self.offsets[index])
-                    self._decode(file.read(self.lengths[index]), buffer)
-                else:
-                    pixels.as_words(buffer)[:] = pixels.UNSCANNED
-                paste(words, box, pixels.as_words(buffer), tile)
+            for row in range(box.top // height, ceil_div(box.bottom, height)):
+                for column in range(box.left // width, ceil_div(box.right, width)):
+                    if all(parts := self.stored(file, row, column)):
+                        self._decode(parts, buffer)
+                    else:
+                        pixels.as_words(buffer)[:] = pixels.UNSCANNED
+                    paste(words, box, pixels.as_words(buffer), self.tile_box(row, column))
         return words[..., None].view(np.uint8)
 
-    def _decode(self, data: bytes, buffer: np.ndarray) -> None:
-        rgb, *_ = self.page.decode(data, 0, jpegtables=self.page.jpegtables)
-        buffer[:] = pixels.from_image(Image.fromarray(np.asarray(rgb)[0]))
+    def stored(self, file: io.BufferedReader, row: int, column: int) -> list[bytes]:
+        """Return the bytes of a tile in each plane."""
+        parts = []
+        for offset, length in zip(self.offsets[:, row, column], self.lengths[:, row, column], strict=True):
+            file.seek(offset)
+            parts.append(file.read(length))
+        return parts
+
+    def samples(self, parts: Sequence[bytes]) -> np.ndarray:
+        """Decode a tile to the file's own numbers, shape (height, width, channels)."""
+        pages = list(self.pages) * (len(parts) // len(self.pages))
+        decoded = [
+            np.asarray(page.decode(part, 0, jpegtables=page.jpegtables, _fullsize=True)[0])[0]
+            for page, part in zip(pages, parts, strict=True)
+        ]
+        return np.concatenate(decoded, axis=-1)
+
+    def _decode(self, parts: Sequence[bytes], buffer: np.ndarray) -> None:
+        buffer[:] = as_rgba(self.samples(parts), self.bits)
 
 
 class JpegTilePlane(TiffTilePlane):
-    """JPEG tiles, several times faster than through OpenSlide."""
+    """JPEG tiles, several times faster than through OpenSlide. Where they state their color space, that holds."""
 
     def __init__(self, path: Path, page: tifffile.TiffPage) -> None:
-        super().__init__(path, page)
-        marker = ADOBE_RGB_MARKER if page.photometric == tifffile.PHOTOMETRIC.RGB else b""
-        self.header = b"\xff\xd8" + marker + (page.jpegtables or b"")[2:-2]
+        super().__init__(path, [page])
+        self.header = b"\xff\xd8" + (page.jpegtables or b"")[2:-2]
+        with path.open("rb") as file:
+            (data,) = self.stored(file, *self.busiest_tiles(1)[0])
+        tagged = page.photometric == tifffile.PHOTOMETRIC.RGB
+        stated = _states_rgb(self.header + data[2:]) if data else None
+        self.is_mistagged = stated not in (None, tagged)
+        if tagged and stated is None:
+            self.header = self.header[:2] + ADOBE_RGB_MARKER + self.header[2:]
 
-    def _decode(self, data: bytes, buffer: np.ndarray) -> None:
+    def _decode(self, parts: Sequence[bytes], buffer: np.ndarray) -> None:
         # Strict decoding raises on damaged data, which libjpeg would otherwise paint gray.
-        decoded = simplejpeg.decode_jpeg(self.header + data[2:], "RGBA", buffer=buffer, strict=True)
+        decoded = simplejpeg.decode_jpeg(self.header + parts[0][2:], "RGBA", buffer=buffer, strict=True)
         if decoded.shape != buffer.shape:
             raise ValueError(f"a tile of {decoded.shape[:2]} pixels where {buffer.shape[:2]} were announced")
+
+
+def _states_rgb(stream: bytes) -> bool | None:
+    """Tell whether a JPEG says that it is RGB or YCbCr, by libjpeg's rules. Return None if it does not say."""
+    with Image.open(io.BytesIO(stream), formats=["JPEG"]) as image:
+        assert isinstance(image, JpegImagePlugin.JpegImageFile)
+        if "jfif" in image.info:
+            return False
+        if "adobe_transform" in image.info:
+            return image.info["adobe_transform"] == 0
+        if bytes(component[0] for component in image.layer) == b"RGB":
+            return True
+        is_subsampled = len({component[1:3] for component in image.layer}) > 1
+        return False if is_subsampled else None

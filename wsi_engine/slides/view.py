@@ -8,8 +8,8 @@ import numpy as np
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box, ceil_div, paste
 from wsi_engine.imaging.frames import LabelBox, RegionBox, ScanBox
-from wsi_engine.slides.planes import ArrayPlane, Plane, ResampledPlane
-from wsi_engine.slides.slide import Region, Slide
+from wsi_engine.slides.planes import ArrayPlane, Plane, Region, ResampledPlane
+from wsi_engine.slides.slide import Slide
 
 WHOLE_RATIO_TOLERANCE = 0.05
 

@@ -1,6 +1,7 @@
 """The one function from a study's stored facts to its slides and cases. It never looks at the disk."""
 
 import hashlib
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from wsi_engine.results.records import Review, SlideRecord
+from wsi_engine.slides.formats import name_without_format
 from wsi_engine.study.accessions import REMEDY, doubt_about
 from wsi_engine.study.figures import sum_up
 from wsi_engine.study.filing import REVIEWED, placed
@@ -18,6 +20,7 @@ from wsi_engine.study.publishing import unfinished
 from wsi_engine.study.rows import CaseRow, StudySlide
 
 REPORTS = "reports"
+SAME_TISSUE = 0.05
 OUT_OF_CASE = {"removed": "It was removed from the case.", "replaced": "It was replaced by a rescan."}
 
 Stored = tuple[SlideRecord | None, Review | None]
@@ -56,6 +59,7 @@ def assemble(folder: Path, ledger: Ledger, stored: Mapping[str, Stored]) -> Stud
     _flag_copies(every)
     rows = []
     for case in cases:
+        _flag_conversions(slides[case])
         _weigh(slides[case])
         doubts = question(case, members.get(case, ())), _grouping_doubt(ledger, members.get(case, ()))
         way = ledger.method.way if ledger.method else None
@@ -120,6 +124,20 @@ def _flag_copies(slides: Sequence[StudySlide]) -> None:
         for slide in firsts.values() if len(firsts) > 1 else ():
             other = next(case for case in firsts if case != slide.case)
             slide.flag("in-two-cases", f"The same file is also in the case {other}.")
+
+
+def _flag_conversions(slides: Sequence[StudySlide]) -> None:
+    """Count a slide once where it is there in two formats: under one name, and with as much tissue."""
+    firsts: dict[str, StudySlide] = {}
+    for slide in sorted(
+        (each for each in slides if each.counts and each.status == "ok"), key=lambda each: not each.reviewed
+    ):
+        first = firsts.setdefault(name_without_format(slide.slide), slide)
+        assert first.measures
+        assert slide.measures
+        is_alike = math.isclose(first.measures.tissue_mm2, slide.measures.tissue_mm2, rel_tol=SAME_TISSUE)
+        if is_alike and first.slide.lower() != slide.slide.lower():
+            slide.flag("copy", f"It is {first.slide} in another format, and is not counted again.")
 
 
 def _weigh(slides: Sequence[StudySlide]) -> None:

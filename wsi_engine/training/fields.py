@@ -14,7 +14,7 @@ from wsi_engine.common.errors import InputError
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.stains import Stain
-from wsi_engine.slides.slide import LARGEST_PICTURE_PIXELS
+from wsi_engine.slides.planes import LARGEST_PICTURE_PIXELS
 from wsi_engine.slides.view import resample_image, resize_labels
 from wsi_engine.stages.features import read_tissue
 from wsi_engine.stages.survey import Survey
