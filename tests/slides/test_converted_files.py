@@ -152,6 +152,13 @@ def test_what_is_in_doubt_is_refused(rgb, tmp_path, name, images, cause):
         Slide(write(tmp_path / name, *images(rgb)))
 
 
+def test_a_tenfold_error_in_the_pixel_size_is_questioned(rgb, tmp_path):
+    slide = Slide(write(tmp_path / "a.tif", (rgb, tags(0.0501))))
+    with pytest.raises(SlideError, match="Give the true size"):
+        slide.pixel_size()
+    assert slide.pixel_size(0.5) == (0.5, 0.5)
+
+
 def test_the_preview_of_a_mrxs_is_not_measured(rgb, tmp_path):
     Image.fromarray(rgb).save(tmp_path / "a.mrxs", "JPEG")
     with pytest.raises(SlideError, match="lacks its data"):

@@ -15,6 +15,8 @@ INKS = {
     "green": (40, 140, 90),
     "blue": (50, 110, 215),
     "black": (25, 25, 28),
+    "black that scans as purple": (53, 26, 48),
+    "violet": (70, 30, 150),
     "red": (235, 45, 50),
     "gray": (95, 95, 95),
 }
@@ -54,6 +56,35 @@ def test_marks_are_neither_tissue_nor_tumor(measure, model, tissue, ink):
     assert new.tissue_mm2 == pytest.approx(old.tissue_mm2 - hidden, rel=0.04)
     assert not shapely.union_all(polygons(after, "Tumor")).intersects(stroke.buffer(-8))
     assert "marks" in after.slides[0].flags
+
+
+def test_a_ring_with_a_stained_rim_encloses_no_cyst(measure, model, tissue):
+    clean = Image.new("RGB", (3800, 1700), GLASS)
+    clean.paste(Image.fromarray(tissue))
+    ringed = clean.copy()
+    ImageDraw.Draw(ringed).circle((2900, 850), 830, outline=(200, 160, 200), width=170)
+    ImageDraw.Draw(ringed).circle((2900, 850), 830, outline=(53, 26, 48), width=130)
+    before, after = (measure(rgb, name, model).slides[0] for name, rgb in (("clean", clean), ("ringed", ringed)))
+    assert after.tissue_mm2 - before.tissue_mm2 < np.pi * 660**2 * PIXEL_MM2 / 5  # some of the rim, and no glass
+
+
+def test_black_fill_is_unscanned(measure, model, tissue):
+    filled = np.pad(tissue, ((1000, 2000), (2000, 3000), (0, 0)))
+    clean = np.where(filled.any(axis=2, keepdims=True), filled, np.uint8(GLASS))
+    before, after = (measure(rgb, name, model).slides[0] for name, rgb in (("clean", clean), ("filled", filled)))
+    assert (after.tissue_mm2, after.tumor_mm2) == pytest.approx((before.tissue_mm2, before.tumor_mm2), rel=0.03)
+    assert "marks" not in after.flags
+
+
+@pytest.mark.parametrize("strength", [1, 0.4])
+def test_a_slide_without_eosin_fails(measure, model, tissue, strength):
+    densities = -np.log(np.clip(tissue[..., :1] / GLASS[0], 0.01, 1)) * (1, 1.08, 0.45)
+    counterstained = (GLASS * np.exp(-strength * densities)).astype(np.uint8)
+    assert "no eosin" in measure(counterstained, model=model).failed[0].message
+
+
+def test_a_slide_with_red_and_blue_exchanged_fails(measure, model, tissue):
+    assert "exchanged" in measure(np.ascontiguousarray(tissue[..., ::-1]), model=model).failed[0].message
 
 
 def test_real_margin_ink_is_found(measure):

@@ -6,11 +6,16 @@ import numpy as np
 
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.exposure import Exposure
 from wsi_engine.imaging.jit import kernel
 from wsi_engine.imaging.morphology import close_disk, dilate_disk
 from wsi_engine.imaging.runs import Runs
 
 SMALLEST_MARK = 150  # pixels; nuclei, red cells and JPEG's color noise stay well below it
+DARK_SHARE = 0.38  # of the glass's red and green; only single nuclei are darker
+DIM_SHARE, DULL = 0.5, 45  # tissue with so little green has more red and blue than this above it, together
+DARK_CORE, DARK_FRINGE = 5, 3  # pixels: the radius that no cluster of nuclei fills, and the paler rim of a stroke
+BLACK = 4  # gray levels of a converter's fill; no pen is as dark
 BLUR_CELL = 64  # pixels
 LEAST_SHARPNESS = 0.15  # real tissue is above 0.23, and falls below 0.15 under a blur with an SD of 2 µm
 LEAST_CONTRAST = 2.5  # gray levels; of anything flatter, nothing can be said
@@ -33,6 +38,36 @@ def mark_runs(rgba: np.ndarray) -> Runs:
     if not len(marks):
         return marks
     return runs.find_runs(dilate_disk(close_disk(runs.to_mask(marks, Box.of_shape(rgba.shape)), 6), 3))
+
+
+def is_dark(rgb: np.ndarray, exposure: Exposure) -> np.ndarray:
+    """Mark the colors of marker: darker than tissue, or dim and too gray. A dense stain moves the limits."""
+    red, green, blue = (rgb[..., channel] for channel in range(3))
+    (dark_red, dark_green, _), (_, dim_green, _) = (
+        [int(level * share ** max(exposure.density, 1)) for level in exposure.glass]
+        for share in (DARK_SHARE, DIM_SHARE)
+    )
+    found = green < dim_green
+    red, green, blue = (channel[found].astype(np.int16) for channel in (red, green, blue))
+    is_gray = red + blue - 2 * green < DULL * min(exposure.density, 1)
+    found[found] = is_gray | ((red < dark_red) & (green < dark_green))
+    return found
+
+
+def dark_runs(rgba: np.ndarray, exposure: Exposure) -> tuple[Runs, Runs]:
+    """Return the dark marker and the black fill of a scan in its own colors. Marker can have the hue of H&E."""
+    dark = _wide_runs(is_dark(rgba, exposure))
+    if not len(dark):
+        return dark, dark
+    fill = _wide_runs(rgba[..., :3].max(axis=-1) <= BLACK)
+    return runs.subtract(dark, fill), fill
+
+
+def _wide_runs(mask: np.ndarray) -> Runs:
+    """Return the parts of a mask that are wider than nuclei, with their fringe."""
+    if not len(runs.drop_small(runs.find_runs(mask), SMALLEST_MARK)):
+        return runs.EMPTY
+    return runs.find_runs(dilate_disk(~dilate_disk(~mask, DARK_CORE), DARK_CORE + DARK_FRINGE))
 
 
 @kernel

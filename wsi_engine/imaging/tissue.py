@@ -13,6 +13,7 @@ FAINTEST_STAIN, CLEAR_STAIN = 5, 20  # gray levels of magenta
 NOISE = 3  # gray levels of the scan, which standardizing a faded one enlarges
 CLOSING_RADIUS = 3
 LARGEST_CYST_MM2 = 20.0
+LARGEST_LUMEN_MM2 = 0.25  # a larger gap beside a mark is glass within a ring
 SMALLEST_FRAGMENT_MM2 = 0.002
 
 
@@ -48,11 +49,16 @@ def _stained(words: np.ndarray, faintest: int) -> np.ndarray:
     return is_stained
 
 
-def section_mask(stained: Runs, unscanned: Runs, extent: Box, pixel_mm2: float) -> Runs:
+def section_mask(stained: Runs, unscanned: Runs, extent: Box, pixel_mm2: float, near_marks: Runs = runs.EMPTY) -> Runs:
     """Return the runs of the section: stained runs and the lumens and cysts they enclose, without specks."""
     gaps = runs.invert(stained, extent.grow(1))
     component = runs.components(gaps, False)
-    outside = (component == 0) | (runs.component_totals(component, runs.lengths(gaps)) * pixel_mm2 > LARGEST_CYST_MM2)
-    holders = np.searchsorted(runs.positions(gaps), runs.positions(unscanned), side="right") - 1
-    outside |= np.isin(component, component[holders])
+    areas = runs.component_totals(component, runs.lengths(gaps)) * pixel_mm2
+
+    def holds(parts: Runs) -> np.ndarray:
+        holders = np.searchsorted(runs.positions(gaps), runs.positions(parts), side="right") - 1
+        return np.isin(component, component[holders])
+
+    outside = (component == 0) | (areas > LARGEST_CYST_MM2) | holds(unscanned)
+    outside |= holds(runs.intersect(gaps, near_marks)) & (areas > LARGEST_LUMEN_MM2)
     return runs.drop_small(runs.invert(runs.select(gaps, outside), extent), SMALLEST_FRAGMENT_MM2 / pixel_mm2)

@@ -31,8 +31,8 @@ def as_jpeg(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def draw_map(store: SlideStore, tumors: Polygons) -> Image.Image:
-    """Draw the labels and flaws, with the tumor outlined. Its longer side has MAP_SIDE pixels."""
+def draw_map(store: SlideStore, tissue: Polygons, tumors: Polygons) -> Image.Image:
+    """Draw the labels and flaws, with tissue and tumor outlined. Its longer side has MAP_SIDE pixels."""
     frame, extent = store.geometry.frame, store.geometry.extent
     shrink = 2 ** max(int(math.log2(max(extent.shape) / MAP_SIDE)), 0)
     labels, flaws = (
@@ -45,7 +45,8 @@ def draw_map(store: SlideStore, tumors: Polygons) -> Image.Image:
     pixels_per_mm = MAP_SIDE / size_mm.max()
     width, height = np.maximum(np.rint(size_mm * pixels_per_mm), 1).astype(int).tolist()
     image = Image.fromarray(rgb).resize((width, height), Image.Resampling.BOX)
-    draw_outlines(image, tumors, np.multiply(frame.slide_mpp, pixels_per_mm / 1000), "black", 1)
+    for polygons, color in ((tissue, "gray"), (tumors, "black")):
+        draw_outlines(image, polygons, np.multiply(frame.slide_mpp, pixels_per_mm / 1000), color, 1)
     return _with_scale_bar(image, pixels_per_mm, MAP_SIDE)
 
 

@@ -17,13 +17,15 @@ from tifffile import PHOTOMETRIC
 from wsi_engine.common.errors import SlideError, is_out_of_handles
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.settings import COARSEST_MPP, FINEST_MPP
+from wsi_engine.settings import COARSEST_MPP
 from wsi_engine.slides.formats import COPY_AGAIN, TIFF_SUFFIXES, is_picture, why_unread
 from wsi_engine.slides.leica import leica_regions
 from wsi_engine.slides.planes import ArrayPlane, OpenSlidePlane, Plane, Region, require_small_picture
 from wsi_engine.slides.tiff_levels import believed_extent, tagged_mpp
 from wsi_engine.slides.tiff_scenes import open_scenes
 from wsi_engine.slides.tiff_tiles import JpegTilePlane, TiffTilePlane, holds_jpeg_tiles, holds_rgb_tiles, page_extent
+
+FINEST_SCAN_MPP = 0.1  # an oil lens of 100× gives 0.11; a finer size in a file is a misplaced decimal point
 
 
 class Slide:
@@ -168,8 +170,8 @@ class Slide:
         header = "" if self.header_mpp is None else f", and its Leica header says {self.header_mpp:.4g} µm"
         if math.isnan(x + y):
             problem = "has no pixel size in its tags"
-        elif not FINEST_MPP <= min(x, y) <= max(x, y) <= COARSEST_MPP:
-            problem = f"claims a pixel size of {x:.5g} × {y:.5g} µm, outside {FINEST_MPP} to {COARSEST_MPP} µm"
+        elif not FINEST_SCAN_MPP <= min(x, y) <= max(x, y) <= COARSEST_MPP:
+            problem = f"claims a pixel size of {x:.5g} × {y:.5g} µm, outside {FINEST_SCAN_MPP} to {COARSEST_MPP} µm"
         elif self.header_mpp is not None and not math.isclose(x, self.header_mpp, rel_tol=0.02):
             problem = f"has a pixel size of {x:.4g} µm in its tags"
         else:

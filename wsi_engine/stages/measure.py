@@ -72,7 +72,7 @@ def measure_areas(
         foci=foci,
         size_mm=(extent.width * frame.mpp[0] / 1000, extent.height * frame.mpp[1] / 1000),
     )
-    workspace.files.write(f"{pictures.MAP}.jpg", pictures.as_jpeg(pictures.draw_map(store, tumors)))
+    workspace.files.write(f"{pictures.MAP}.jpg", pictures.as_jpeg(pictures.draw_map(store, tissue.annotations, tumors)))
     if slide:
         for name, index in measures.shown_foci.items():
             workspace.files.write(f"{name}.jpg", pictures.as_jpeg(pictures.draw_close_up(slide, frame, tumors[index])))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_engine.common.errors import SlideError
-from wsi_engine.imaging import lumina, quality, runs, tissue
+from wsi_engine.imaging import hues, lumina, quality, runs, tissue
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.exposure import Exposure, is_stained, measure_exposure, sample_squares, standardize
 from wsi_engine.imaging.frames import LabelBox, OutlineBox, ScanBox
@@ -27,6 +27,8 @@ STAIN_PATCHES, STAIN_PATCH_SIZE = 128, 256
 DARKEST_BLUE = 30  # both stains let blue through; the black of a fluorescence scan has none
 CLEAR_GREEN = 220  # fat cells are brighter
 WIDEST_MARK_UM = 1500  # a mark with tissue this close on both sides is taken to hide tissue
+NEAR_CELL, MARK_RIM_CELLS = 16, 3  # pixels, and cells: the rim of a stroke can pass for stain
+LEAST_CLEAR_SHARE = 0.05
 NOT_HE = "Only brightfield H&E can be measured: take it out of the folder."
 
 
@@ -61,6 +63,9 @@ class BlockOverview(NamedTuple):
     unscanned: Runs
     flaws: dict[Quality, Runs]
     he_pixels: int
+    black_pixels: int  # of `unscanned`
+    clear_pixels: int
+    hue_sums: np.ndarray  # over a sample of the stained pixels
 
 
 def tissue_bounds(tissue: Runs, box: LabelBox) -> LabelBox:
@@ -107,7 +112,8 @@ def _measure_exposure(view: View) -> Exposure:
             extent = Box.of_shape(view.regions[index].shape)
             box = Box(0, 0, 1, 1).shift(int(x * extent.width), int(y * extent.height)).align(EXPOSURE_PATCH_SIZE)
             if (index, box) not in patches:
-                patches[index, box] = sample_squares(view.read_region(index, box.clip(extent)))
+                squares = sample_squares(view.read_region(index, box.clip(extent)))
+                patches[index, box] = squares[~quality.is_dark(squares, Exposure()).all(axis=1)]  # marker and fill
         exposure = measure_exposure(patches.values())
         stained = sum(is_stained(squares, exposure.glass).sum() for squares in patches.values())
         if stained >= LEAST_STAINED_PIXELS:
@@ -120,20 +126,26 @@ def overview_block(slide: SlideInfo, block: OutlineBox) -> BlockOverview:
     block = block.clip(slide.extent.cells(OUTLINE_SHRINK))
     haloed = block.grow(quality.REACH)
     with slide.version.view(slide.frame.coarser(OUTLINE_SHRINK)) as view:
-        rgba = standardize(view.read(haloed), slide.exposure)
+        scan = view.read(haloed)
+    rgba, (marker, black) = standardize(scan, slide.exposure), quality.dark_runs(scan, slide.exposure)
     inner, green = block.relative_to(haloed), np.ascontiguousarray(rgba[..., 1])
-    marks, scanned = quality.mark_runs(rgba), rgba[..., 3] > 127
+    marks, scanned = runs.subtract(runs.unite([quality.mark_runs(rgba), marker]), black), rgba[..., 3] > 127
+    runs.fill(scanned, black, False, left=0, top=0, scale=1)
     stained = tissue.stained_mask(rgba, slide.exposure.density) & scanned
     runs.fill(stained, marks, False, left=0, top=0, scale=1)
-    fat = quality.fat_runs((green > CLEAR_GREEN) & scanned)
+    clear = (green > CLEAR_GREEN) & scanned
+    fat = quality.fat_runs(clear)
     blurred = runs.enlarge(runs.find_runs(quality.blurred_cells(green, stained)), quality.BLUR_CELL)
     flaws = {Quality.MARK: marks, Quality.FAT: fat, Quality.BLUR: blurred}
-    is_he = stained[inner.slices][::4, ::4] & (rgba[inner.slices][::4, ::4, 2] > DARKEST_BLUE)
+    sample = rgba[inner.slices][::4, ::4][stained[inner.slices][::4, ::4]]
     return BlockOverview(
         stained=runs.find_runs(stained[inner.slices], block.left, block.top),
         unscanned=runs.find_runs(~scanned[inner.slices], block.left, block.top),
         flaws={kind: runs.shift(runs.crop(found, inner), haloed.left, haloed.top) for kind, found in flaws.items()},
-        he_pixels=16 * int(is_he.sum()),
+        he_pixels=16 * int((sample[:, 2] > DARKEST_BLUE).sum()),
+        black_pixels=runs.area(runs.crop(black, inner)),
+        clear_pixels=16 * int(clear[inner.slices][::4, ::4].sum()),
+        hue_sums=hues.hue_sums(sample),
     )
 
 
@@ -141,19 +153,17 @@ def join_overviews(slide: SlideInfo, overviews: list[BlockOverview]) -> Survey:
     """Outline the section and measure its stain. Raise SlideError if the slide is not usable H&E."""
     extent, coarse = slide.extent.cells(OUTLINE_SHRINK), slide.frame.coarser(OUTLINE_SHRINK)
     flaws = {kind: runs.unite([overview.flaws[kind] for overview in overviews]) for kind in overviews[0].flaws}
-    marks, he_pixels = flaws[Quality.MARK], sum(overview.he_pixels for overview in overviews)
+    marks = flaws[Quality.MARK]
     stained = runs.unite([flaws[Quality.FAT], *(overview.stained for overview in overviews)])
     unscanned = runs.unite([overview.unscanned for overview in overviews])
+    near_marks = _near(marks, extent, coarse.mpp[0], bridged_um=0, reach=MARK_RIM_CELLS)
     section = runs.subtract(
-        tissue.section_mask(runs.subtract(stained, unscanned), unscanned, extent, coarse.pixel_mm2), marks
+        tissue.section_mask(runs.subtract(stained, unscanned), unscanned, extent, coarse.pixel_mm2, near_marks), marks
     )
     flaws = {kind: runs.intersect(found, section) for kind, found in flaws.items()}
-    flaws[Quality.MARK] = _marks_on(section, marks, extent, coarse.mpp[0])
-    scanned = sum(math.prod(region.shape) for region in slide.regions) / OUTLINE_SHRINK**2
-    if runs.area(marks) > max(5 * he_pixels, 0.02 * scanned) or runs.area(flaws[Quality.MARK]) > runs.area(section):
-        raise SlideError(f"{slide.version.path} is mostly dark, gray or of another color than H&E. {NOT_HE}")
-    if 2 * runs.area(flaws[Quality.BLUR]) > runs.area(section):
-        raise SlideError(f"{slide.version.path} is mostly out of focus. Check its pixel size, or scan it again.")
+    if len(marks):  # those that cross the section or line it, without those on bare glass
+        flaws[Quality.MARK] = runs.intersect(marks, _near(section, extent, coarse.mpp[0], WIDEST_MARK_UM, reach=1))
+    _require_usable(slide, overviews, section, flaws)
     patches = _spread_patches(section)
     with slide.version.view(slide.frame) as view:  # at full resolution, because a coarse level has less contrast
         stain = stain_of((_read_section(view, section, patch) for patch in patches), slide.exposure.glass)
@@ -170,15 +180,36 @@ def _read_section(view: View, section: Runs, box: LabelBox) -> np.ndarray:
     return rgba
 
 
-def _marks_on(section: Runs, marks: Runs, extent: OutlineBox, mpp: float) -> Runs:
-    """Return the marks that cross the section or line it, without those on bare glass."""
-    if not len(marks):
-        return marks
-    cell = 16
-    radius = WIDEST_MARK_UM / 2 / mpp / cell
-    cells = extent.cells(cell).grow(math.ceil(2 * radius))
-    near = dilate_disk(close_disk(runs.to_mask(runs.coarsen(section, cell), cells), radius), 1)
-    return runs.intersect(marks, runs.enlarge(runs.find_runs(near, cells.left, cells.top), cell))
+def _require_usable(
+    slide: SlideInfo, overviews: list[BlockOverview], section: Runs, flaws: dict[Quality, Runs]
+) -> None:
+    """Raise SlideError if a slide is not H&E, or if most of its section is hidden or blurred."""
+    he, black, clear = np.sum([(each.he_pixels, each.black_pixels, each.clear_pixels) for each in overviews], axis=0)
+    hue_sums = np.sum([each.hue_sums for each in overviews], axis=0)
+    foreign = sum(runs.area(each.flaws[Quality.MARK]) for each in overviews)
+    scanned = sum(math.prod(region.shape) for region in slide.regions) / OUTLINE_SHRINK**2
+    if clear <= LEAST_CLEAR_SHARE * (scanned - black):  # the black is no fill around glass, but a dark field
+        foreign += black
+    path = slide.version.path
+    if foreign > max(5 * he, 0.02 * scanned) or runs.area(flaws[Quality.MARK]) > runs.area(section):
+        raise SlideError(f"{path} is mostly dark, gray or of another color than H&E. {NOT_HE}")
+    if len(section) and hues.lacks_eosin(hue_sums):
+        raise SlideError(f"{path} has no eosin, like an immunostain. {NOT_HE}")
+    if len(section) and hues.has_swapped_channels(hue_sums):
+        raise SlideError(f"{path} has red and blue exchanged, or is not H&E. Convert it again, as RGB, or take it out.")
+    if 2 * runs.area(flaws[Quality.BLUR]) > runs.area(section):
+        raise SlideError(f"{path} is mostly out of focus. Check its pixel size, or scan it again.")
+
+
+def _near(mask: Runs, extent: OutlineBox, mpp: float, bridged_um: float, reach: int) -> Runs:
+    """Return the surroundings of a mask: its gaps up to `bridged_um`, and `reach` cells beyond."""
+    if not len(mask):
+        return mask
+    radius = bridged_um / 2 / mpp / NEAR_CELL
+    cells = extent.cells(NEAR_CELL).grow(math.ceil(2 * radius))
+    coarse = runs.to_mask(runs.coarsen(mask, NEAR_CELL), cells)
+    near = dilate_disk(close_disk(coarse, radius) if radius else coarse, reach)
+    return runs.enlarge(runs.find_runs(near, cells.left, cells.top), NEAR_CELL)
 
 
 def _spread_patches(section: Runs) -> list[LabelBox]:
