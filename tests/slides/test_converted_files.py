@@ -123,6 +123,11 @@ def test_the_jpeg_stream_decides_its_color_space(rgb, tmp_path):
     assert_shows(tmp_path / "a.tif", rgb)
 
 
+def test_a_level_of_whole_tiles_is_not_taken_for_a_padded_one(rgb, tmp_path):
+    square = rgb[:768, :768]
+    assert_shows(write(tmp_path / "a.tif", (square, tags()), (reduced(square, 3), tags(subfiletype=1))), square)
+
+
 def test_each_scene_is_a_region(rgb, tmp_path):
     scenes = (rgb[:, :700], tags(metadata=SIZE)), (reduced(rgb[:, 700:], 2), tags(metadata=sized(1)))
     view = View(Slide(write(tmp_path / "a.ome.tif", *scenes)), Frame((2, 2), (0.5, 0.5)))

@@ -36,7 +36,10 @@ def _without_padding(full: tifffile.TiffPage, level: tifffile.TiffPage) -> Box |
         return factor >= 1 and bool(np.all((spare >= -1) & (spare < (level.tilelength, level.tilewidth))))
 
     spacing = tagged_mpp(level)[0] / tagged_mpp(full)[0]
-    factors = [spacing] if spacing > 1 and fits(spacing) else [2**power for power in range(12) if fits(2**power)]
+    likely = {2**power for power in range(12)}
+    if full.imagewidth % extent.width == 0 == full.imagelength % extent.height:  # it may not be padded at all
+        likely.add(full.imagewidth // extent.width)
+    factors = [spacing] if spacing > 1 and fits(spacing) else list(filter(fits, likely))
     return reduced(factors[0]).clip(extent) if len(factors) == 1 else None
 
 

@@ -93,7 +93,7 @@ class TiffTilePlane:
         """Decode a tile to the file's own numbers, shape (height, width, channels)."""
         pages = list(self.pages) * (len(parts) // len(self.pages))
         decoded = [
-            np.asarray(page.decode(part, 0, jpegtables=page.jpegtables, _fullsize=True)[0])[0]
+            np.asarray(page.decode(part, 0, jpegtables=page.jpegtables)[0])[0]
             for page, part in zip(pages, parts, strict=True)
         ]
         return np.concatenate(decoded, axis=-1)
