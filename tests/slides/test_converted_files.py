@@ -146,6 +146,7 @@ def test_a_sparse_tiff_keeps_its_corner(rgb, tmp_path):
     ("name", "images", "cause"),
     [
         ("a.ome.tif", lambda rgb: [(rgb, tags(metadata=SIZE | {"Name": "macro"}))], "only a label or an overview"),
+        ("a.vsi", lambda rgb: [(rgb, tags())], "Convert it to an OME-TIFF"),
         ("a.tif", lambda rgb: [(rgb, tags()), (rgb[:700], tags())], "does not say which are scans"),
         ("a.tif", lambda rgb: [(rgb, tags()), (rgb, tags())], "stack of images"),
         ("a.tif", lambda rgb: [(rgb[..., 0], tags(**GRAY))], "not red, green and blue"),

@@ -18,7 +18,7 @@ from wsi_engine.common.errors import SlideError, is_out_of_handles
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.settings import COARSEST_MPP
-from wsi_engine.slides.formats import COPY_AGAIN, TIFF_SUFFIXES, is_picture, why_unread
+from wsi_engine.slides.formats import COPY_AGAIN, TIFF_SUFFIXES, UNREAD_SUFFIXES, is_picture, why_unread
 from wsi_engine.slides.leica import leica_regions
 from wsi_engine.slides.planes import ArrayPlane, OpenSlidePlane, Plane, Region, require_small_picture
 from wsi_engine.slides.tiff_levels import believed_extent, tagged_mpp
@@ -56,8 +56,9 @@ class Slide:
     def _open(self) -> list[Region]:
         if self.vendor == "picture" and is_picture(self.path):
             return self._open_picture()
-        if self.vendor == "picture" and self.path.suffix.lower() not in TIFF_SUFFIXES:
-            raise SlideError(why_unread(self.path))  # the first picture of a damaged scan may be its label
+        suffix = self.path.suffix.lower()
+        if suffix in UNREAD_SUFFIXES or (self.vendor == "picture" and suffix not in TIFF_SUFFIXES):
+            raise SlideError(why_unread(self.path))  # it may begin as a TIFF, whose first picture is the label
         if self.vendor == "picture" or (self.vendor == "generic-tiff" and not self._is_plain_pyramid()):
             return self._open_other_tiff()
         try:
