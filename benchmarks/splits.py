@@ -30,6 +30,7 @@ class Splits:
         self.left_out = {"development": self.of("rings") + [f for f in panda if f.group in self.development_slides]}
         for lab, groups in zip(LABS, split_fields(client, cedars, MPP, len(LABS)), strict=True):
             self.left_out[lab] = self.of(lab) + [field for field in cedars if field.group in groups]
+        self.left_out["cedars"] = cedars  # for the patterns, of which it is one of three labs
 
     def cedars(self, split):
         return [field for field in self.left_out[split] if field.dataset.lab == "cedars"]

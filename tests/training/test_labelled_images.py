@@ -66,11 +66,11 @@ def test_masks_of_values_and_of_the_papers_colors_agree(tmp_path):
         colors.quantize(),
     ):
         image.save(tmp_path / "mask.png")
-        assert read_mask(tmp_path / "mask.png", ClassMap()).tolist() == [[0, 1, 2, 4, 4]]
+        assert read_mask(tmp_path / "mask.png", ClassMap())[0].tolist() == [[0, 1, 2, 4, 4]]
     Image.fromarray(values + 1).save(tmp_path / "mask.png")
     with pytest.raises(InputError, match=r"mask.png has unknown classes: '4'"):
         read_mask(tmp_path / "mask.png", ClassMap())
-    assert read_mask(tmp_path / "mask.png", ClassMap({"4": "cancer"})).tolist() == [[1, 2, 4, 4, 4]]
+    assert read_mask(tmp_path / "mask.png", ClassMap({"4": "cancer"}))[0].tolist() == [[1, 2, 4, 4, 4]]
 
 
 @pytest.mark.parametrize(

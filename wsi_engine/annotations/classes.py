@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.common.errors import InputError
+from wsi_engine.imaging.labels import Pattern
 
 UNLABELLED = 0
 # To a tissue model, these three are unlabelled.
@@ -25,14 +26,19 @@ MEANINGS: dict[str, int] = {
     "not-calculus": OTHER,
     "ignore": UNLABELLED,
 }
+CHOICES = ", ".join([*MEANINGS, "gleason-3", "gleason-4", "gleason-5"])
 
-# Patterns over names without case, spaces and punctuation.
-_GRADE = r"(g|gp|gs|gleason|gleasonpattern|gleasongrade|gleasonscore|pattern)[3-5](\+?[3-5])?"
+# Expressions over names without case, spaces and punctuation.
+_GRADE = (
+    r"(tumou?r)?(g|gp|gs|gleason|gleasonpattern|gleasongrade|gleasonscore|grade|pattern)"
+    r"(?P<first>[3-5])((\+|or)?(?P<second>[3-5]))?((non)?cribriform)?"
+    r"|(?P<word>low|high)grade(tumou?r|cancer)?"
+)
 _USUAL_NAMES = {
     "stroma": r"stroma|stromal|st|fibromuscularstroma",
     "benign": r"(benign|normal|benignnormal)(glands?|epithelium)?|bn|bph",
     "cancer": rf"(tumou?r|cancer|malignant)(glands?|epithelium)?|pca|cap|(prostate)?(cancer|(adeno)?carcinoma)"
-    rf"|(tumou?r)?{_GRADE}((non)?cribriform)?",
+    rf"|{_GRADE}",
     "non-cancer": r"no[nt]?(cancer|tumou?r)|nc",
     "tumor-region": r"tumou?rregion",
     "epithelium": r"epithelium",
@@ -51,12 +57,12 @@ class ClassMap:
     """The usual names, and the user's own, which come first."""
 
     def __init__(self, own: Mapping[str, str] | None = None) -> None:
-        self.own = {}
+        self.own, self.own_patterns = {}, {}
         for name, meaning in (own or {}).items():
             found = _usual(meaning)
             if found is None:
-                raise InputError(f"The class '{name}' cannot mean '{meaning}'. Choose from {', '.join(MEANINGS)}.")
-            self.own[_plain(name)] = found
+                raise InputError(f"The class '{name}' cannot mean '{meaning}'. Choose from {CHOICES}.")
+            self.own[_plain(name)], self.own_patterns[_plain(name)] = found, _usual_pattern(meaning)
 
     def find(self, name: str) -> int | None:
         """Return a class's meaning, or None.
@@ -68,15 +74,26 @@ class ClassMap:
         meanings = {self.own.get(_plain(part), _usual(part)) for part in name.split(":")}
         return meanings.pop() if len(meanings) == 1 else None
 
+    def pattern(self, name: str) -> Pattern:
+        """Return the Gleason pattern that a class names. A mixed score, such as 3+4, names none."""
+        if _plain(name) in self.own:
+            return self.own_patterns[_plain(name)]
+        named = {self.own_patterns.get(_plain(part), _usual_pattern(part)) for part in name.split(":")} - {Pattern.NONE}
+        return named.pop() if len(named) == 1 else Pattern.NONE
+
     def look_up(self, names: Iterable[str], path: Path, remedy: str = "") -> dict[str, int]:
         found = {name: self.find(name) for name in names}
         if unknown := sorted(name for name, meaning in found.items() if meaning is None):
-            mapping = (
-                f"Say what each means, as in --class '{unknown[0]}=ignore'. The meanings are {', '.join(MEANINGS)}."
-            )
+            mapping = f"Say what each means, as in --class '{unknown[0]}=ignore'. The meanings are {CHOICES}."
             raise InputError(f"{path} has unknown classes: {', '.join(map(repr, unknown[:20]))}. {remedy or mapping}")
         return {name: int(meaning) for name, meaning in found.items() if meaning is not None}
 
 
 def _usual(name: str) -> int | None:
     return next((MEANINGS[key] for key, pattern in _USUAL_NAMES.items() if re.fullmatch(pattern, _plain(name))), None)
+
+
+def _usual_pattern(name: str) -> Pattern:
+    grade = re.fullmatch(_GRADE, _plain(name))
+    are_low = {part in ("3", "low") for part in grade.groupdict().values() if part} if grade else set()
+    return Pattern.NONE if len(are_low) != 1 else Pattern.LOW if are_low.pop() else Pattern.HIGH

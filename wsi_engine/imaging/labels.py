@@ -11,6 +11,14 @@ class Label(IntEnum):
     CALCULUS = 4
 
 
+class Pattern(IntEnum):
+    """The Gleason pattern of cancer."""
+
+    NONE = 0  # no cancer, or not graded
+    LOW = 1  # 3
+    HIGH = 2  # 4 or 5
+
+
 TISSUE_CLASSES = (Label.STROMA, Label.BENIGN, Label.CANCER)
 
 # From the Okabe-Ito palette, which color-blind readers can tell apart.

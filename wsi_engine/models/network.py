@@ -42,7 +42,7 @@ class NetworkHeader(NetworkSettings):
 
 
 class NetworkModel:
-    """`head` has a row for epithelium and one for cancer if epithelium.
+    """`head` has a row for epithelium, one for cancer if epithelium, and perhaps one for pattern 4 or 5 if cancer.
 
     A row holds a weight for each descriptor of the gland network, then for each of the judge, then a bias.
     """
@@ -52,15 +52,15 @@ class NetworkModel:
     def __init__(self, settings: NetworkHeader, arrays: Mapping[str, np.ndarray]) -> None:
         self.settings, self.arrays, self.head = settings, dict(arrays), arrays["head"]
         self.glands, self.judge = GlandPart(settings.glands, self_contained(arrays["onnx"])), None
-        length, alignment = settings.glands.descriptors, STRIDE
+        length, alignment, rows = settings.glands.descriptors, STRIDE, 2 + (len(self.head) > 2)
         if settings.judge:
             self.judge = JudgePart(
                 settings.judge, self_contained(arrays["judge.onnx"]), arrays["gate"], arrays["stroma"]
             )
-            _require_fit(self.judge.gate, (2, length + 1), np.float32)
+            _require_fit(self.judge.gate, (2 + (len(self.judge.gate) > 2), length + 1), np.float32)
             _require_fit(self.judge.stroma, (settings.judge.descriptors,), np.uint8)
             length, alignment = length + settings.judge.descriptors, settings.judge.window
-        _require_fit(self.head, (2, length + 1), np.float32)
+        _require_fit(self.head, (rows, length + 1), np.float32)
         self.layout = Layout(
             mpp=MPP,
             grids={GRID: Grid(CELL, length, "uint8"), TISSUE_GRID: Grid(CELL, 1, "uint8")},
@@ -90,6 +90,10 @@ class NetworkModel:
         """Return the gland network alone, with its own head."""
         arrays = {"onnx": self.arrays["onnx"], "head": self.judge.gate if self.judge else self.head}
         return NetworkModel(self.settings.model_copy(update={"judge": None}), arrays)
+
+    def without_patterns(self) -> "NetworkModel":
+        heads = {name: self.arrays[name][:2] for name in ("head", "gate") if name in self.arrays}
+        return NetworkModel(self.settings, self.arrays | heads)
 
     def extract_features(self, rgba: np.ndarray, stain: Stain) -> Features:
         box = Box.of_shape(rgba.shape).grow(-self.layout.context)
@@ -124,7 +128,7 @@ class NetworkModel:
 
         logits = apply_head(descriptors.grid(GRID, box), self.head)
         weight = (sigmoid(logits[..., :1]) + np.float32(1e-3)) * descriptors.grid(TISSUE_GRID, box)  # none for lumens
-        votes = np.concatenate([weight * logits[..., 1:], weight], axis=2)
+        votes = np.concatenate([weight * logits[..., 1:2], weight], axis=2)
         cancer = _mean_vote(blend(votes, gland))
         if settings.focus_weight:
             focus, squares = zip(*(_focus_taps(*axis) for axis in axes), strict=True)

@@ -98,20 +98,24 @@ def network_input(words: np.ndarray) -> np.ndarray:
 
 
 def apply_head(descriptors: np.ndarray, head: np.ndarray) -> np.ndarray:
-    """Turn descriptors along the last axis into two logits: epithelium, and cancer if epithelium."""
+    """Turn descriptors along the last axis into a logit for each row of the head."""
     rows = np.ascontiguousarray(descriptors).reshape(-1, descriptors.shape[-1])
-    return _apply_head(rows, head).reshape(*descriptors.shape[:-1], 2)
+    return _apply_head(rows, np.ascontiguousarray(head)).reshape(*descriptors.shape[:-1], len(head))
 
 
 @kernel
 def _apply_head(descriptors: np.ndarray, head: np.ndarray) -> np.ndarray:
-    """Multiply row by row. In a BLAS product, a row's logits would depend on the other rows."""
-    logits = np.empty((len(descriptors), 2), np.float32)
-    for row in range(len(descriptors)):
-        epithelium, cancer = head[0, -1], head[1, -1]
-        for index in range(descriptors.shape[1]):
-            value = np.float32(descriptors[row, index])
-            epithelium += head[0, index] * value
-            cancer += head[1, index] * value
-        logits[row, 0], logits[row, 1] = epithelium, cancer
+    """Multiply cell by cell. In a BLAS product, a cell's logits would depend on the other cells."""
+    logits = np.empty((len(descriptors), len(head)), np.float32)
+    for top in range(0, len(head), 3):  # three sums at a time keep the processor busy
+        rows = top, min(top + 1, len(head) - 1), min(top + 2, len(head) - 1)
+        first, second, third = head[rows[0]], head[rows[1]], head[rows[2]]
+        for cell in range(len(descriptors)):
+            a, b, c = first[-1], second[-1], third[-1]
+            for index in range(descriptors.shape[1]):
+                value = np.float32(descriptors[cell, index])
+                a += first[index] * value
+                b += second[index] * value
+                c += third[index] * value
+            logits[cell, rows[0]], logits[cell, rows[1]], logits[cell, rows[2]] = a, b, c
     return logits

@@ -94,6 +94,7 @@ def _image_fields(dataset: Dataset) -> list[ImageField]:
         raise InputError(f"{dataset.path} holds no images. Put them in a folder named images.")
     groups = {key: f"{folder.name}/{path.stem}" for key, path in images.items()}
     labels: dict[str, Path | int] = {}
+    names = dict.fromkeys(images, dataset.label or "")  # of each patch's class
     if dataset.label:
         labels |= dict.fromkeys(images, _patch_truth(classes.look_up([dataset.label], dataset.path)[dataset.label]))
     elif masks := _child(folder, dataset.masks):
@@ -104,14 +105,15 @@ def _image_fields(dataset: Dataset) -> list[ImageField]:
         _require_same(masks, images, labels, "mask")
     elif table := _child(folder, "labels.csv"):
         rows = _rows(table, images, {"label": ("label", "class", "grade")}, {"group": GROUP_HEADINGS})
-        truths = classes.look_up({row["label"] for row in rows.values()}, table)
-        labels |= {key: _patch_truth(truths[row["label"]]) for key, row in rows.items()}
+        names = {key: row["label"] for key, row in rows.items()}
+        truths = classes.look_up(set(names.values()), table)
+        labels |= {key: _patch_truth(truths[name]) for key, name in names.items()}
         if any("group" in row for row in rows.values()):
             groups = _groups(table, images)
     if table := _child(folder, "groups.csv"):
         groups = _groups(table, images)
     return [
-        ImageField(path, labels[key], dataset.mpp, groups[key], dataset)
+        ImageField(path, labels[key], dataset.mpp, groups[key], dataset, pattern=classes.pattern(names[key]))
         for key, path in images.items()
         if labels[key] and any(map(path.match, dataset.only))
     ]

@@ -10,9 +10,11 @@ from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.annotations.classes import TRUTH_BITS, ClassMap
 from wsi_engine.annotations.meaning import Verdict
+from wsi_engine.annotations.truth import Truth
 from wsi_engine.common.errors import InputError
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.labels import Pattern
 from wsi_engine.imaging.stains import Stain
 from wsi_engine.slides.planes import LARGEST_PICTURE_PIXELS
 from wsi_engine.slides.view import resample_image, resize_labels
@@ -45,6 +47,7 @@ class Example(NamedTuple):
     identity: str  # a hash of the pixels, or of the slide
     rgba: np.ndarray
     truth: np.ndarray  # Truth values
+    patterns: np.ndarray  # Pattern values
     points: np.ndarray  # rows of x, y and truth, where the user placed training windows
     stain: Stain
     mpp: float
@@ -69,6 +72,7 @@ class ImageField(NamedTuple):
     group: str
     dataset: Dataset
     stain: Stain | None = None  # of its group
+    pattern: Pattern = Pattern.NONE  # of a patch
 
     @property
     def name(self) -> str:
@@ -82,15 +86,15 @@ class ImageField(NamedTuple):
         original = pixels.from_image(open_image(self.image))
         rgba, frame = resample_image(original, self.mpp, model_mpp)
         if isinstance(self.labels, Path):
-            truth = read_mask(self.labels, ClassMap(self.dataset.classes))
+            truth, patterns = read_mask(self.labels, ClassMap(self.dataset.classes))
             if truth.shape != original.shape[:2]:
                 raise InputError(
                     f"{self.labels} has {truth.shape[1]} × {truth.shape[0]} pixels, and its image has "
                     f"{original.shape[1]} × {original.shape[0]}. Export both at one size."
                 )
-            truth = resize_labels(truth, rgba.shape[:2], frame.downsample)
+            truth, patterns = (resize_labels(each, rgba.shape[:2], frame.downsample) for each in (truth, patterns))
         else:
-            truth = np.full(rgba.shape[:2], self.labels, np.uint8)
+            truth, patterns = (np.full(rgba.shape[:2], value, np.uint8) for value in (self.labels, self.pattern))
         identity = hashlib.sha256(original.data).hexdigest()[:16]
         whole, is_patch = Box.of_shape(rgba.shape), not isinstance(self.labels, Path)
         return Example(
@@ -101,6 +105,7 @@ class ImageField(NamedTuple):
             identity=identity,
             rgba=rgba,
             truth=truth,
+            patterns=patterns,
             points=NO_POINTS,
             stain=self.stain,
             mpp=frame.mpp[0],
@@ -120,6 +125,7 @@ class SlideField(NamedTuple):
     areas: list[tuple[BaseGeometry, int]]  # each with its truth; later ones cover earlier ones
     points: np.ndarray
     verdict: Verdict | None = None
+    grades: tuple[BaseGeometry, BaseGeometry] | None = None
 
     @property
     def name(self) -> str:
@@ -137,6 +143,9 @@ class SlideField(NamedTuple):
         if self.verdict:
             in_tissue, in_tumor = (rasterize(area, self.tile) for area in (self.verdict.tissue, self.verdict.tumor))
             truth[scored.slices] = Verdict.applied(truth[scored.slices], in_tissue=in_tissue, in_tumor=in_tumor)
+        patterns = np.zeros(box.shape, np.uint8)
+        for area, pattern in zip(self.grades or (), (Pattern.LOW, Pattern.HIGH), strict=False):
+            draw(patterns[scored.slices], self.tile, area, pattern)
         points = self.points - (box.left, box.top, 0)
         return Example(
             name=self.name,
@@ -146,6 +155,7 @@ class SlideField(NamedTuple):
             identity=slide.fingerprint,
             rgba=rgba,
             truth=truth,
+            patterns=patterns * (truth & Truth.CANCER > 0),
             points=points,
             stain=self.survey.stain,
             mpp=slide.frame.mpp[0],
@@ -168,7 +178,7 @@ def open_image(path: Path) -> Image.Image:
 
 
 def read_mask(path: Path, classes: ClassMap) -> np.ndarray:
-    """Return truths from a mask of label values or of the paper's colors.
+    """Return truths and patterns, shape (2, height, width), from a mask of label values or of the paper's colors.
 
     Other values and colors need the user's map.
     """
@@ -190,4 +200,5 @@ def _translate(codes: np.ndarray, spelling: str, usual: dict[str, str], classes:
     names = [spelling.format(code) for code in present.tolist()]
     names = [usual.get(name, name) if classes.find(name) is None else name for name in names]
     truths = classes.look_up(names, path)
-    return np.array([truths[name] & TRUTH_BITS for name in names], np.uint8)[np.searchsorted(present, codes)]
+    meanings = [[truths[name] & TRUTH_BITS for name in names], list(map(classes.pattern, names))]
+    return np.array(meanings, np.uint8)[:, np.searchsorted(present, codes)]

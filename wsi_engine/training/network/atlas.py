@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wsi_engine.annotations.classes import TRUTH_BITS
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.imaging.exposure import BRIGHT_GRAY
+from wsi_engine.imaging.labels import Pattern
 from wsi_engine.models.network_parts import CELL, INPUT_SHRINK
-from wsi_engine.training.network.pictures import Picture
+from wsi_engine.training.network.pictures import PATTERN_SHIFT, Picture
 
 CELL_PIXELS = CELL // INPUT_SHRINK
 CLASS_SHARES = 0.2, 0.4, 0.4  # of each dataset's crops: stroma, benign and cancer
@@ -46,7 +48,8 @@ class Atlas:
         columns = self.cell_shapes[self.owners, 1]
         self.centers = torch.stack([place // columns, place % columns]) * CELL_PIXELS + CELL_PIXELS // 2
         centers = self.read(self.owners, *self.centers)
-        self.truths, rgb = centers[:, 3], centers[:, :3].float()
+        self.truths, rgb = centers[:, 3] & TRUTH_BITS, centers[:, :3].float()
+        self.has_patterns = set((centers[:, 3] >> PATTERN_SHIFT).unique().tolist()) >= {Pattern.LOW, Pattern.HIGH}
         self.is_tissue = (rgb.mean(1) < BRIGHT_GRAY).float()
         self.logits = torch.zeros(len(self.owners), 2, device=device)
 
@@ -60,7 +63,7 @@ class Atlas:
         return values.new_zeros(len(self.shapes), *values.shape[1:]).index_add_(0, self.owners, values)
 
     def read(self, pictures: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
-        """Return red, green, blue and truth at whole coordinates, with each picture mirrored at its edges."""
+        """Return the four bytes of pixels at whole coordinates, with each picture mirrored at its edges."""
         height, width = self.shapes[pictures].unbind(-1)
         places = self.first_pixel[pictures] + _mirror(ys, height) * width + _mirror(xs, width)
         return self.pixels.view(torch.int32)[:, 0][places][..., None].view(torch.uint8)

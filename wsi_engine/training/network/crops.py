@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from wsi_engine.annotations.classes import TRUTH_BITS
 from wsi_engine.imaging.exposure import BRIGHT_GRAY
 from wsi_engine.training.network.appearance import rescan, restain
 from wsi_engine.training.network.atlas import CELL_PIXELS, Atlas, optical_density
 from wsi_engine.training.network.chance import Chance
+from wsi_engine.training.network.pictures import PATTERN_SHIFT
 
 SIDE = 240  # pixels of 1 µm; the judge's window
 BRIGHT_WEIGHT = 0.15  # lumens teach little, and masks disagree about them
@@ -26,6 +28,7 @@ class Batch(NamedTuple):
     rgb: Tensor
     cells: Tensor  # their numbers in the atlas
     truths: Tensor
+    patterns: Tensor
     weights: Tensor
     labs: Tensor
     is_tumor_free: Tensor  # whether the cell's whole picture is
@@ -76,7 +79,8 @@ class Crops:
         return Batch(
             rgb=rgb,
             cells=cells,
-            truths=truths[:, 0],
+            truths=truths[:, 0] & TRUTH_BITS,
+            patterns=truths[:, 0] >> PATTERN_SHIFT,
             weights=weights[:, 0],
             labs=atlas.labs[owners],
             is_tumor_free=atlas.is_tumor_free[owners],

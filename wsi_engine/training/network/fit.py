@@ -42,7 +42,8 @@ class NetworkTrainer(TissueTrainer):
         with _seeded_torch(self.recipe.model.seed):
             glands, judge = train_networks(self.recipe, atlas)
             crops = Crops(atlas, size=EXPORT_CROPS, mining=0, seed=self.recipe.model.seed).batch().rgb
-            return assemble(self.recipe, glands, judge, crops.cpu()), {"steps": self.recipe.steps}
+            model = assemble(self.recipe, glands, judge, crops.cpu())
+            return model if atlas.has_patterns else model.without_patterns(), {"steps": self.recipe.steps}
 
 
 @contextmanager
@@ -87,7 +88,8 @@ def assemble(recipe: Recipe, glands: GlandNetwork, judge: Judge | None, crops: t
     arrays, judge_shape = {"onnx": np.frombuffer(onnx, np.uint8), "head": head}, None
     if judge and recipe.judge:
         judge_onnx, judge_head, stroma = export_judge(judge, crops)
-        say = np.array([[recipe.judge.epithelium_weight], [recipe.judge.cancer_weight]], np.float32)
+        plan = recipe.judge
+        say = np.array([[plan.epithelium_weight], [plan.cancer_weight], [plan.pattern_weight]], np.float32)
         own, judged = head * (1 - say), judge_head * say
         both = np.column_stack([own[:, :-1], judged[:, :-1], own[:, -1] + judged[:, -1]])
         arrays |= {"head": both, "gate": head, "judge.onnx": np.frombuffer(judge_onnx, np.uint8), "stroma": stroma}

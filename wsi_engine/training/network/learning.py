@@ -20,7 +20,7 @@ REWEIGHINGS = 8  # how often the crops follow what the learners have seen
 log = logging.getLogger(__name__)
 
 
-def _half_precision(device: torch.device) -> torch.autocast:
+def half_precision(device: torch.device) -> torch.autocast:
     """Use 16-bit products, where the processor has them."""
     is_native = device.type == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.autocast(device.type, torch.bfloat16, enabled=is_native)
@@ -51,10 +51,10 @@ def learn(learners: Sequence[Learner], crops: Crops, steps: int) -> None:
     for step in range(1, steps + 1):
         batch, losses, votes = crops.batch(), [], []
         for learner in learners:
-            with _half_precision(crops.atlas.device):
+            with half_precision(crops.atlas.device):
                 logits = learner.network(batch.rgb)
             losses.append(learner.loss(logits, batch))
-            votes.append(logits.detach().float())
+            votes.append(logits[:, :2].detach().float())
             learner.optimizer.zero_grad()
             losses[-1].backward()
             nn.utils.clip_grad_norm_(learner.network.parameters(), 2)

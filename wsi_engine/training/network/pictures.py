@@ -9,9 +9,11 @@ from wsi_engine.imaging.pixels import as_image
 from wsi_engine.models.network_parts import INPUT_SHRINK
 from wsi_engine.training.fields import Example
 
+PATTERN_SHIFT = 3
+
 
 class Picture(NamedTuple):
-    pixels: np.ndarray  # shape (height, width, 4): red, green, blue and Truth
+    pixels: np.ndarray  # shape (height, width, 4): red, green, blue, and Truth with Pattern above it
     density: float  # of its stain before it was made standard
     group: str
     dataset: str
@@ -22,7 +24,8 @@ class Picture(NamedTuple):
     def of(cls, example: Example) -> "Picture":
         dataset, exposure = example.dataset, example.stain.exposure
         pixels = np.array(as_image(standardize(example.rgba[example.scored.slices], exposure)).reduce(INPUT_SHRINK))
-        pixels[..., 3] = example.truth[example.scored.slices][::INPUT_SHRINK, ::INPUT_SHRINK]
+        labels = example.truth | example.patterns << PATTERN_SHIFT
+        pixels[..., 3] = labels[example.scored.slices][::INPUT_SHRINK, ::INPUT_SHRINK]
         lab = dataset.lab or str(dataset.path)
         return cls(
             pixels=pixels,
