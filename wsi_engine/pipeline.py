@@ -1,6 +1,6 @@
 """`run` and `report`: from folders of slides, or from stored results, to tables and pages."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from wsi_engine.api.results import Results
 from wsi_engine.common.docstrings import with_parameters
 from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import picked
-from wsi_engine.engine.cluster import check_workers, connect
+from wsi_engine.engine.cluster import LazyCluster
 from wsi_engine.engine.cohort import Cohort
 from wsi_engine.engine.progress import RunProgress
 from wsi_engine.engine.slide import SharedModels, measure_slide, relabel_slide
@@ -24,7 +24,6 @@ from wsi_engine.study.corrections import Corrections
 from wsi_engine.study.enrollment import change_rule, enroll, regroup
 from wsi_engine.study.folder import ResultsFolder
 from wsi_engine.study.method import choose_models
-from wsi_engine.study.requests import SlideRequest
 
 
 @with_parameters(HELPS)
@@ -81,19 +80,20 @@ def run(
         If the run cannot start or go on. The message names the cause and the remedy.
     """
     settings, grouping = picked(RunSettings, locals()), picked(StudySettings, locals())
-    slides, folder = find_slides(inputs), ResultsFolder(out, grouping.scratch)
-    models = choose_models(folder.path, folder.ledger().method, model, calculi)
-    enrolled = enroll(folder, slides, models, settings, grouping)
     failures: dict[str, SlideRecord] = {}
 
-    with RunProgress(enrolled.requests, visible=progress) as bar, _writing_outputs_on_error(folder):
-        bar.show_cases(enrolled)
-        if enrolled.requests:
-            if enrolled.changes_figures:  # a run that is killed must not leave the old ones
-                write_outputs(folder)
-            with _checked_cluster(folder, enrolled.requests, client, workers, scheduler) as cluster:
-                measure = partial(measure_slide, SharedModels(cluster, models))
-                failures = Cohort(cluster, folder, bar, measure).run(enrolled.requests)
+    with LazyCluster(client, workers=workers, scheduler=scheduler) as cluster:
+        slides, folder = find_slides(inputs, cluster.read_headers), ResultsFolder(out, grouping.scratch)
+        models = choose_models(folder.path, folder.ledger().method, model, calculi)
+        enrolled = enroll(folder, slides, models, settings, grouping)
+        with RunProgress(enrolled.requests, visible=progress) as bar, _writing_outputs_on_error(folder):
+            bar.show_cases(enrolled)
+            if enrolled.requests:
+                if enrolled.changes_figures:  # a run that is killed must not leave the old ones
+                    write_outputs(folder)
+                client = cluster.seeing([each.member.path for each in enrolled.requests if each.sighting], folder.work)
+                measure = partial(measure_slide, SharedModels(client, models))
+                failures = Cohort(client, folder, bar, measure).run(enrolled.requests)
     return Results(write_outputs(folder), failures, enrolled.concerned)
 
 
@@ -150,24 +150,10 @@ def report(
             write_outputs(folder)  # they then say which cases still have the old rule
             with (
                 RunProgress(requests, visible=progress) as bar,
-                _checked_cluster(folder, requests, client, workers, scheduler) as cluster,
+                LazyCluster(client, workers=workers, scheduler=scheduler) as cluster,
             ):
-                failures = Cohort(cluster, folder, bar, relabel_slide).run(requests)
+                failures = Cohort(cluster.seeing([], folder.work), folder, bar, relabel_slide).run(requests)
     return Results(write_outputs(folder, every_page=True), failures)
-
-
-@contextmanager
-def _checked_cluster(
-    folder: ResultsFolder,
-    requests: Sequence[SlideRequest],
-    client: Client | None,
-    workers: int | None,
-    scheduler: str | None,
-) -> Iterator[Client]:
-    with connect(client, workers=workers, scheduler=scheduler) as cluster:
-        if client or scheduler:
-            check_workers(cluster, [request.member.path for request in requests if request.sighting], folder.work)
-        yield cluster
 
 
 @contextmanager

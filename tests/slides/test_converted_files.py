@@ -1,15 +1,19 @@
 """Generated tissue, written as converters and other scanners leave it, reads as the same pixels."""
 
+import io
+import os
 import shutil
 
 import numpy as np
+import openslide
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageCms
 
 import wsi_engine
 from tests.support import shared
 from wsi_engine import SlideError
+from wsi_engine.engine.cluster import connect, read_headers
 from wsi_engine.slides.find import find_slides
 from wsi_engine.slides.slide import Slide
 from wsi_engine.slides.view import Frame, View
@@ -196,3 +200,62 @@ def test_a_slide_beside_its_conversion_counts_once(rgb, client, model, tmp_path,
     write(tmp_path / "case/a.svs.ome.tif", (rgb[:, :width], tags(metadata=SIZE)))
     results = wsi_engine.run(tmp_path / "case", tmp_path / "out", model=model, client=client)
     assert [slide.weight for slide in results.slides] == weights
+
+
+def test_an_ome_zarr_slide_fails_with_the_name_of_its_converter(rgb, client, model, tmp_path):
+    (tmp_path / "case/b.ome.zarr").mkdir(parents=True)
+    (tmp_path / "case/b.ome.zarr/.zattrs").write_text('{"bioformats2raw.layout": 3}')
+    write(tmp_path / "case/a.tif", (rgb, tags()))
+    results = wsi_engine.run(tmp_path / "case", tmp_path / "out", model=model, client=client)
+    assert (results.cases[0].status, "raw2ometiff" in results.failed[0].message) == ("incomplete", True)
+    shutil.copytree(tmp_path / "out" / results.slides[0].zarr, tmp_path / "case/maps.zarr")
+    write(tmp_path / "case/b.ome.tif", (rgb, tags(metadata=SIZE)))
+    assert [each.name for each in find_slides(tmp_path / "case")] == ["a.tif", "b.ome.tif"]
+
+
+def test_a_ventana_slide_counts_from_the_corner_of_the_whole_image(rgb, tmp_path):
+    joint = '<TileJointInfo Direction="{}" Tile1="{}" Tile2="{}" OverlapX="0" OverlapY="0" Confidence="99"/>'
+    joints = "".join(joint.format(*each) for each in (("RIGHT", 1, 2), ("UP", 2, 3), ("RIGHT", 4, 3), ("UP", 1, 4)))
+    area = 'AOIScanned="1" Width="128" Height="128" NumRows="2" NumCols="2" Pos-X="256" Pos-Y="0"'
+    origin = '<AoiOrigin><AOI0 OriginX="256" OriginY="0"/></AoiOrigin>'
+    stitching = (
+        f"<EncodeInfo><SlideStitchInfo><ImageInfo {area}>{joints}</ImageInfo></SlideStitchInfo>{origin}</EncodeInfo>"
+    )
+    pages = ("Label Image", '<iScan Magnification="20" ScanRes="0.5"/>'), ("level=0 mag=20", stitching)
+    write(
+        tmp_path / "a.bif",
+        *(
+            (rgb[:256, :512], tags(description=name, extratags=[(700, 1, len(xml), xml.encode())]))
+            for name, xml in pages
+        ),
+    )
+    slide = Slide(tmp_path / "a.bif")
+    assert (slide.vendor, slide.regions[0].box.left) == ("ventana", 256)
+
+
+def linear_profile():
+    """sRGB's profile, but for a gamma of 1."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    curve = int.from_bytes(profile[profile.index(b"rTRC") + 4 :][:4])
+    profile[curve + 8 : curve + 16] = b"\0\0\0\0\0\1\0\0"
+    return bytes(profile)
+
+
+@pytest.mark.parametrize("changes", [{}, {"metadata": SIZE}], ids=["plain", "OME"])
+def test_a_color_profile_is_applied(rgb, tmp_path, changes):
+    linear = ImageCms.profileToProfile(
+        Image.fromarray(rgb), ImageCms.createProfile("sRGB"), io.BytesIO(linear_profile())
+    )
+    assert np.abs(np.asarray(linear) - rgb.astype(int)).mean() > 20
+    slide = Slide(write(tmp_path / "a.tif", (np.asarray(linear), tags(iccprofile=linear_profile(), **changes))))
+    view = View(slide, Frame.near(0.5, (0.5, 0.5)))
+    assert np.abs(view.read(view.extent)[..., :3] - rgb.astype(int)).mean() < 1
+
+
+def test_a_dicom_file_that_crashes_its_worker_has_no_header():
+    def crash_on_opening():
+        openslide.OpenSlide.__init__ = lambda *_: os._exit(1)
+
+    with connect(workers=1) as client:
+        client.register_worker_callbacks(crash_on_opening)
+        assert read_headers(client, sorted(shared("formats/slides/dicom-boxes").glob("*.dcm"))[:1]) == [None]

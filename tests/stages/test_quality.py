@@ -76,11 +76,14 @@ def test_black_fill_is_unscanned(measure, model, tissue):
     assert "marks" not in after.flags
 
 
-@pytest.mark.parametrize("strength", [1, 0.4])
-def test_a_slide_without_eosin_fails(measure, model, tissue, strength):
-    densities = -np.log(np.clip(tissue[..., :1] / GLASS[0], 0.01, 1)) * (1, 1.08, 0.45)
-    counterstained = (GLASS * np.exp(-strength * densities)).astype(np.uint8)
-    assert "no eosin" in measure(counterstained, model=model).failed[0].message
+@pytest.mark.parametrize(
+    "densities",
+    [(1, 1.08, 0.45), (0.4, 0.43, 0.18), (0.3, 0.25, 0.1), (0.7, 0.9, 0.75)],
+    ids=["strong", "weak", "blue", "DAB"],
+)
+def test_a_slide_without_eosin_fails(measure, model, tissue, densities):
+    counterstained = (GLASS * np.clip(tissue[..., :1] / GLASS[0], 0.01, 1) ** densities).astype(np.uint8)
+    assert "Only brightfield H&E" in measure(counterstained, model=model).failed[0].message
 
 
 def test_a_slide_with_red_and_blue_exchanged_fails(measure, model, tissue):
@@ -105,25 +108,48 @@ def test_blur_is_measured_and_real_smooth_stroma_is_not_blur(measure):
     assert "out of focus" in measure(soft, "soft").failed[0].message
 
 
-def test_fat_is_measured_apart_and_stays_tissue(measure, model, tissue):
-    fat = Image.new("RGB", (1000, 1500), (225, 170, 205))
-    for x, y in np.ndindex(8, 14):
+def test_fat_is_no_tissue_and_the_inclusive_percentage_stands_beside(measure, model, tissue):
+    fat, glass = Image.new("RGB", (1000, 1500), (225, 170, 205)), np.full((1500, 1000, 3), GLASS, np.uint8)
+    for x, y in np.ndindex(9, 15):
         ImageDraw.Draw(fat).circle((130 * x + 65 * (y % 2), 113 * y), 62, GLASS)
+    lean = measure(np.hstack([tissue[:, :1000], glass]), "lean", model).slides[0]
     results = measure(np.hstack([tissue[:, :1000], fat]), model=model)
-    measures, case = results.slides[0], results.cases[0]
-    assert measures.fat_mm2 == pytest.approx(1000 * 1500 * PIXEL_MM2, rel=0.15)
-    assert case.tumor_percent_without_fat == pytest.approx(100 * case.tumor_mm2 / (case.tissue_mm2 - case.fat_mm2))
+    slide, case = results.slides[0], results.cases[0]
+    assert (lean.fat_mm2, slide.fat_mm2) == (0, pytest.approx(1000 * 1500 * PIXEL_MM2, rel=0.15))
+    assert slide.tissue_mm2 == pytest.approx(lean.tissue_mm2, rel=0.05)
+    assert case.tumor_percent_without_fat == pytest.approx(case.tumor_percent)
+    inclusive = 100 * case.tumor_mm2 / (case.tissue_mm2 + case.fat_mm2)
+    assert (slide.tumor_percent_with_fat, case.tumor_percent_with_fat) == pytest.approx((inclusive, inclusive))
 
 
-def test_real_fat_is_found_and_real_lumens_are_not_fat(measure):
+def test_real_fat_is_found_and_cribriform_lumens_are_not_fat(measure):
     fat = stored(measure(cedars("0010", "0011", "0003")), image="quality") == quality.Quality.FAT
-    assert fat[:, 300:600].sum() == fat.sum() > 5000
+    assert fat[:, 300:600].sum() == fat.sum() > 12000
 
 
-def test_unfamiliar_colors_are_flagged_on_the_first_screen(measure):
-    usual = cedars("0003", "0013")
-    assert measure(usual, "usual").slides[0].flags == []
-    results = measure(255 - (255 - usual) // 3, "faded")
+def test_another_organ_is_flagged_on_the_first_screen_and_faded_prostate_is_not(measure):
+    assert measure(255 - (255 - cedars("0003", "0013")) // 3, "faded").slides[0].flags == []
+    colon = [np.asarray(Image.open(shared(f"other-organs/glas/images/testA_{name}.jpg")))[:440] for name in (1, 10, 11)]
+    results = measure(np.hstack(colon), "colon")
     assert results.slides[0].flags == ["unfamiliar"]
     page = (results.folder / results.cases[0].report).read_text("utf-8")
-    assert page.index("far from all that the model was trained on") < page.index("<table>")
+    assert page.index("does not look like prostate") < page.index("<table>")
+
+
+@pytest.mark.parametrize(("shrink", "said"), [(1, 2.4), (8, 0.5)], ids=["too large", "an overview"])
+def test_a_pixel_size_that_real_tissue_contradicts_is_refused(client, tmp_path, shrink, said):
+    tiles = cedars("0000", "0013", "0016", "0007")
+    rgb = np.asarray(Image.fromarray(np.vstack([tiles, tiles[::-1]] * 2)).reduce(shrink))[:900, :900]
+    write_scn(tmp_path / "a.scn", [Scan.of_image(rgb, 5, 5)], mpp=said)
+    (failed,) = wsi_engine.run(tmp_path / "a.scn", tmp_path / "out", model="texture", client=client).failed
+    assert f"said to have {said} µm a pixel, but its tissue" in failed.message
+
+
+def test_a_given_size_replaces_one_that_the_tissue_contradicts_and_no_other(client, tmp_path):
+    for name, said in (("right", 0.5), ("wrong", 2)):
+        write_scn(tmp_path / "in" / f"{name}.scn", [Scan.of_image(cedars("0000", "0013"), 5, 5)], mpp=said)
+    for name, given in (("right", 2), ("wrong", 0.5)):
+        (slide,) = wsi_engine.run(
+            tmp_path / f"in/{name}.scn", tmp_path / name, model="texture", mpp=given, client=client
+        ).slides
+        assert slide.tissue_mm2 == pytest.approx(2400 * 1200 * PIXEL_MM2, rel=0.05)

@@ -7,11 +7,12 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import Client, Future, Security, Worker
+from distributed import Client, Future, KilledWorker, Security, Worker
 from distributed.protocol import pickle
 from distributed.system import MEMORY_LIMIT
 
@@ -20,6 +21,7 @@ from wsi_engine.common.validation import checked
 from wsi_engine.engine.checkpoints import code_hash
 from wsi_engine.engine.launch import local_cluster
 from wsi_engine.settings import ClusterSettings
+from wsi_engine.slides.dicom import read_header
 
 WORKER_BYTES = 3 * 2**29  # a block of the network needs about 1.2 GB
 CONNECT_SECONDS = 10
@@ -60,29 +62,63 @@ def _join(address: str) -> Client:
         ) from error
 
 
-def check_workers(client: Client, slides: Sequence[Path], work: Path) -> None:
+class LazyCluster(ExitStack):
+    """A cluster that is started or joined when it is first needed, and left at the end of the block."""
+
+    def __init__(self, client: Client | None, *, workers: int | None, scheduler: str | None) -> None:
+        super().__init__()
+        self._connect = cache(lambda: self.enter_context(connect(client, workers=workers, scheduler=scheduler)))
+        self._is_own = not (client or scheduler)
+
+    def seeing(self, slides: Sequence[Path], work: Path | None = None) -> Client:
+        """Return the client, once its workers are known to see some slides and the work folder."""
+        if not self._is_own:
+            check_workers(self._connect(), slides, work)
+        return self._connect()
+
+    def read_headers(self, paths: Sequence[Path]) -> list[list[str] | None]:
+        return read_headers(self.seeing(paths), paths)
+
+
+def read_headers(client: Client, paths: Sequence[Path]) -> list[list[str] | None]:
+    """Read DICOM headers on the workers. A file that crashes its worker has none."""
+
+    def header(future: Future, may_retry: bool, path: Path) -> list[str] | None:
+        try:
+            return future.result()
+        except KilledWorker:  # another file may be to blame, so it is read once more, alone
+            return header(client.submit(read_header, path, pure=False), False, path) if may_retry else None
+
+    futures = client.map(read_header, paths, pure=False)
+    client.gather(futures, errors="skip")
+    return [header(future, True, path) for future, path in zip(futures, paths, strict=True)]
+
+
+def check_workers(client: Client, slides: Sequence[Path], work: Path | None) -> None:
     """Wait for a first worker. Name any that has other code, or does not see the slides or the work folder."""
     if not client.nthreads():
         log.info("Waiting for a worker to join.")
         client.wait_for_workers(1)
-    one_a_folder = list({path.parent: path for path in slides if path.is_file()}.values())
-    with tempfile.NamedTemporaryFile(dir=work, suffix=".probe") as probe:
-        Path(probe.name).chmod(0o644)
-        answers = client.run(_worker_fault, code_hash(), [*one_a_folder, Path(probe.name)], work, on_error="return")
+    paths = list({path.parent: path for path in slides if path.is_file()}.values())
+    with ExitStack() as stack:
+        if work:
+            paths.append(Path(stack.enter_context(tempfile.NamedTemporaryFile(dir=work, suffix=".probe")).name))
+            paths[-1].chmod(0o644)
+        answers = client.run(_worker_fault, code_hash(), paths, work, on_error="return")
     for address, fault in answers.items():
         if fault and not isinstance(fault, OSError):  # a worker that has just left is no fault
             unable = f"at {address} cannot run this wsi-engine ({fault!r}). Install it there"
             raise InputError(f"The worker {fault if isinstance(fault, str) else unable}, or stop that worker.")
 
 
-def _worker_fault(client_code: str, paths: Sequence[Path], work: Path, dask_worker: Worker) -> str:
+def _worker_fault(client_code: str, paths: Sequence[Path], work: Path | None, dask_worker: Worker) -> str:
     worker = f"{dask_worker.name} at {dask_worker.address}"
     if client_code != code_hash():
         return f"{worker} has another wsi-engine ({code_hash()}, not {client_code}). Install the same one there"
     for path in paths:
         if not os.access(path, os.R_OK):
             return f"{worker} does not see {work if path.parent == work else path}. Mount it there under the same path"
-    return "" if os.access(work, os.W_OK) else f"{worker} cannot write to {work}. Allow it to"
+    return "" if not work or os.access(work, os.W_OK) else f"{worker} cannot write to {work}. Allow it to"
 
 
 def wait_for(future: Future, poll: Callable[[], None]) -> Any:

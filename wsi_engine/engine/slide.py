@@ -138,7 +138,7 @@ def _relabel_if_intact(run: SlideRun) -> SlideRecord | None:
     if not all(map(math.isclose, earlier.measures.beyond_the_rule, measures.beyond_the_rule)):
         run.folder.forget()  # a store of format 1 has no checksums, and shows a lost chunk only here
         return None
-    measures = measures.model_copy(update=earlier.measures.model_dump(include=set(FLAW_AREAS)))
+    measures = measures.model_copy(update=earlier.measures.model_dump(include={*FLAW_AREAS, "counts_fat"}))
     asked = run.request.record.model_dump(include={"settings", "settings_used", "export_lumina"})
     return earlier.model_copy(update=asked | {"measures": measures})
 

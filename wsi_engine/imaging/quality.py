@@ -1,4 +1,4 @@
-"""Ink and dust, blur, and fat, at 2 µm a pixel."""
+"""Ink, dust and blur, at 2 µm a pixel."""
 
 from enum import IntEnum
 
@@ -19,9 +19,6 @@ BLACK = 4  # gray levels of a converter's fill; no pen is as dark
 BLUR_CELL = 64  # pixels
 LEAST_SHARPNESS = 0.15  # real tissue is above 0.23, and falls below 0.15 under a blur with an SD of 2 µm
 LEAST_CONTRAST = 2.5  # gray levels; of anything flatter, nothing can be said
-NECK, WALL = 5, 7  # pixels: an erosion that parts fat cells whose membrane has gaps, and the most between two
-VACUOLE_AREAS = 20, 4000  # pixels of an eroded fat cell, which is 30 to 160 µm across
-LEAST_VACUOLES = 5
 REACH = BLUR_CELL
 
 
@@ -110,23 +107,3 @@ def _detail(green: np.ndarray, stained: np.ndarray) -> np.ndarray:
                 cell[1] += (np.int64(green[y - 2, x]) - green[y + 2, x]) ** 2
                 cell[2] += 1
     return sums
-
-
-def fat_runs(clear: np.ndarray) -> Runs:
-    """Find clusters of round, empty cells with walls far thinner than any epithelium."""
-    extent = Box.of_shape(clear.shape)
-    cores = runs.find_runs(~dilate_disk(~clear, NECK))
-    component = runs.components(cores, False)
-    measures = runs.measure_components(cores, component, clear)
-    sides, areas = measures[:, 2:4] - measures[:, :2], measures[:, 4]
-    is_round = areas > 0.3 * sides.max(axis=1, initial=0) ** 2
-    is_vacuole = is_round & (areas >= VACUOLE_AREAS[0]) & (areas <= VACUOLE_AREAS[1])
-    if is_vacuole.sum() < LEAST_VACUOLES:
-        return runs.EMPTY
-    grown = runs.find_runs(
-        dilate_disk(runs.to_mask(runs.select(cores, is_vacuole[component]), extent), NECK + WALL / 2)
-    )
-    cluster = runs.components(grown, False)
-    holders = cluster[np.searchsorted(runs.positions(grown), runs.positions(cores[is_vacuole]), side="right") - 1]
-    fat = grown[np.bincount(holders, minlength=len(grown))[cluster] >= LEAST_VACUOLES]
-    return runs.find_runs(close_disk(runs.to_mask(fat, extent), 8)) if len(fat) else fat

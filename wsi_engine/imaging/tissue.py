@@ -15,6 +15,7 @@ CLOSING_RADIUS = 3
 LARGEST_CYST_MM2 = 20.0
 LARGEST_LUMEN_MM2 = 0.25  # a larger gap beside a mark is glass within a ring
 SMALLEST_FRAGMENT_MM2 = 0.002
+SMALLEST_FAT_MM2, LEAST_FAT_SHARE = 0.01, 0.3  # a gap with less of it is a lumen, whose secretion passed for fat
 
 
 def stained_mask(standard: np.ndarray, density: float) -> np.ndarray:
@@ -49,16 +50,23 @@ def _stained(words: np.ndarray, faintest: int) -> np.ndarray:
     return is_stained
 
 
-def section_mask(stained: Runs, unscanned: Runs, extent: Box, pixel_mm2: float, near_marks: Runs = runs.EMPTY) -> Runs:
-    """Return the runs of the section: stained runs and the lumens and cysts they enclose, without specks."""
+def section_mask(
+    stained: Runs, unscanned: Runs, extent: Box, pixel_mm2: float, near_marks: Runs = runs.EMPTY, fat: Runs = runs.EMPTY
+) -> Runs:
+    """Return the runs of the section: stained runs and the lumens and cysts they enclose, without specks.
+
+    `unscanned` and `fat` hold no stained pixel.
+    """
     gaps = runs.invert(stained, extent.grow(1))
     component = runs.components(gaps, False)
     areas = runs.component_totals(component, runs.lengths(gaps)) * pixel_mm2
 
-    def holds(parts: Runs) -> np.ndarray:
+    def area_of(parts: Runs) -> np.ndarray:
+        """Return, for each run of the gaps, how many mm² of these parts its whole gap holds."""
         holders = np.searchsorted(runs.positions(gaps), runs.positions(parts), side="right") - 1
-        return np.isin(component, component[holders])
+        return np.bincount(component[holders], runs.lengths(parts), len(gaps))[component] * pixel_mm2
 
-    outside = (component == 0) | (areas > LARGEST_CYST_MM2) | holds(unscanned)
-    outside |= holds(runs.intersect(gaps, near_marks)) & (areas > LARGEST_LUMEN_MM2)
+    outside = (component == 0) | (areas > LARGEST_CYST_MM2) | (area_of(unscanned) > 0)
+    outside |= (area_of(runs.intersect(gaps, near_marks)) > 0) & (areas > LARGEST_LUMEN_MM2)
+    outside |= area_of(fat) > np.maximum(LEAST_FAT_SHARE * areas, SMALLEST_FAT_MM2)
     return runs.drop_small(runs.invert(runs.select(gaps, outside), extent), SMALLEST_FRAGMENT_MM2 / pixel_mm2)

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import math
 import secrets
 import zipfile
 import zlib
@@ -16,7 +15,6 @@ from pydantic import BaseModel, JsonValue
 from wsi_engine import __version__
 from wsi_engine.common.errors import ModelError
 from wsi_engine.common.files import replacing
-from wsi_engine.imaging.stains import Stain
 from wsi_engine.models.calculi import CalculusModel
 from wsi_engine.models.network import NetworkModel
 from wsi_engine.models.texture import TextureModel
@@ -26,7 +24,6 @@ SUFFIX = ".wsimodel"
 BUNDLED = Path(__file__).parent / "bundled"
 DEFAULT_MODEL = "network"
 LARGEST_MODEL_BYTES = 500 * 2**20  # unpacked
-UNFAMILIAR_COLOR = 18.0  # distance in CIELAB; no slide of one training lab is over 16 from the other labs
 
 TissueModel = TextureModel | NetworkModel
 AnyModel = TissueModel | CalculusModel
@@ -39,10 +36,6 @@ class Provenance(BaseModel):
     version: str = __version__
     training_data: list[str] = []
     figures: dict[str, float] = {}
-    stains: list[Stain] = []  # of each slide or group that it was trained on
-
-    def is_unfamiliar(self, stain: Stain) -> bool:
-        return min((math.dist(stain.mean, known.mean) for known in self.stains), default=0) > UNFAMILIAR_COLOR
 
 
 class _Format(BaseModel):

@@ -27,7 +27,8 @@ def methods_paragraph(study: Study) -> str:
         sentences.append(_way_in_words(subject, next(slide for slide in slides if slide.way == way)))
     sentences.append(
         "A case's tumor percentage was its summed tumor area over its summed tissue area, which included gland lumens "
-        "and left out glass, pen marks and ink."
+        f"and left out glass, {'fat, ' * (not any(each.measures.counts_fat for each in slides if each.measures))}"
+        "pen marks and ink."
     )
     if any(slide.weight != 1 for slide in slides):
         sentences.append("Levels of one block, and serial sections on one slide, were averaged.")

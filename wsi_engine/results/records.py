@@ -73,6 +73,13 @@ class Measures(BaseModel):
     excluded_mm2: float = 0  # under marks, or outlined away
     blurred_mm2: float = 0
     fat_mm2: float = 0
+    counts_fat: bool = True  # as tissue; only method 1 does
+
+    @property
+    def with_and_without_fat(self) -> tuple[float, float]:
+        """The mm² of tissue with its fat, and without."""
+        with_fat = self.tissue_mm2 + self.fat_mm2 * (not self.counts_fat)
+        return with_fat, max(with_fat - self.fat_mm2, 0)
 
     @property
     def beyond_the_rule(self) -> tuple[float, ...]:

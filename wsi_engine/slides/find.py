@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wsi_engine.common.errors import InputError
-from wsi_engine.slides.dicom import are_one_case, find_series
+from wsi_engine.slides.dicom import HeaderReader, are_one_case, find_series, read_here
 from wsi_engine.slides.formats import (
     READ_SUFFIXES,
     UNREAD_SUFFIXES,
@@ -18,6 +18,7 @@ from wsi_engine.slides.formats import (
     is_picture,
     is_slide,
     name_without_format,
+    zarr_documents,
 )
 
 # Hidden folders, stores, and the bins, snapshots and thumbnails of file servers.
@@ -69,13 +70,16 @@ def as_paths(inputs: str | Path | Iterable[str | Path]) -> list[Path]:
     return [Path(inputs)] if isinstance(inputs, str | Path) else list(map(Path, inputs))
 
 
-def find_slides(inputs: str | Path | Iterable[str | Path]) -> list[SlideFile]:
-    """List every slide once. Slides that share a folder are a case, named by the folder's path below its input."""
+def find_slides(inputs: str | Path | Iterable[str | Path], read_headers: HeaderReader = read_here) -> list[SlideFile]:
+    """List every slide once. Slides that share a folder are a case, named by the folder's path below its input.
+
+    `read_headers` is called only if there are DICOM files.
+    """
     found: dict[Path, SlideFile] = {}
     resolved = cache(Path.resolve)
     for given in as_paths(inputs):
         root = Path(os.path.abspath(given))  # noqa: PTH100 (a link keeps its own name)
-        if root.is_dir():
+        if root.is_dir() and not zarr_documents(root):
             paths = list(_files_below(root, is_slide)) or list(_files_below(root, is_picture))
             if not paths:
                 suffixes = ", ".join(sorted(READ_SUFFIXES))
@@ -84,7 +88,7 @@ def find_slides(inputs: str | Path | Iterable[str | Path]) -> list[SlideFile]:
             paths, root = [root], root.parent
         else:
             raise InputError(f"{given} does not exist. Name a slide, or a folder of slides.")
-        for slide in _slides_among(paths, root):
+        for slide in _slides_among(paths, root, read_headers):
             path = slide.path.resolve() if slide.path.is_symlink() else resolved(slide.path.parent) / slide.path.name
             found.setdefault(path, slide)  # links to one file are one slide
     if not found:
@@ -93,11 +97,11 @@ def find_slides(inputs: str | Path | Iterable[str | Path]) -> list[SlideFile]:
     return sorted(found.values())
 
 
-def _slides_among(paths: Sequence[Path], root: Path) -> Iterator[SlideFile]:
+def _slides_among(paths: Sequence[Path], root: Path, read_headers: HeaderReader) -> Iterator[SlideFile]:
     case_name = cache(partial(_case_name, root=root))
     files = [path for path in paths if not is_dicom(path)]
     yield from (SlideFile(case_name(path.parent), path) for path in files)
-    series = find_series([path for path in paths if is_dicom(path)])
+    series = find_series([path for path in paths if is_dicom(path)], read_headers)
     slides_in = Counter(path.parent for path in [*files, *(each.files[0] for each in series)])
     siblings = defaultdict(list)
     for each in series:
@@ -119,6 +123,7 @@ def _files_below(root: Path, is_wanted: Callable[[Path], bool]) -> Iterator[Path
         visited.add(Path(folder).resolve())
         if RESULTS_MARK in names:
             subfolders.clear()
+        names += [name for name in subfolders if name.lower().endswith(".zarr") and zarr_documents(Path(folder, name))]
         subfolders[:] = sorted(
             name for name in subfolders if not NOT_CASES.fullmatch(name) and Path(folder, name).resolve() not in visited
         )
@@ -142,7 +147,7 @@ def parts_of(path: Path) -> list[Path]:
         return [file for file in path.parent.iterdir() if _is_part_of_vms(file.name, path.stem)]
     if is_dicom(path):
         return list(filter(is_dicom, path.parent.iterdir()))
-    return [path]
+    return (suffix == ".zarr" and zarr_documents(path)) or [path]
 
 
 def _is_part_of_vms(name: str, stem: str) -> bool:

@@ -13,12 +13,14 @@ CONVERTERS = {
     **dict.fromkeys([".isyntax", ".i2syntax"], "isyntax2raw and raw2ometiff, or Philips' own export"),
     **dict.fromkeys([".vsi", ".czi", ".nd2", ".lif", ".zvi", ".oir", ".jp2", ".jpx"], BIO_FORMATS),
     **dict.fromkeys([".kfb", ".sdpc", ".tmap", ".mds", ".mdsx", ".dmetrix", ".ibl", ".tron"], "the scanner's software"),
+    ".zarr": "raw2ometiff",
 }
 UNREAD_SUFFIXES = frozenset(CONVERTERS) - READ_SUFFIXES
 SLIDE_SUFFIXES = READ_SUFFIXES | UNREAD_SUFFIXES
 FORMAT_ENDINGS = re.compile(f"({'|'.join(map(re.escape, SLIDE_SUFFIXES | {'.ome'}))})+$")
 # Unfinished copies, a DICOM index, and cameras' raw photos. They begin as slides do.
 LOOKALIKES = re.compile(r".*\.(part|partial|filepart|crdownload|tmp|cr2|nef|dng|arw)|dicomdir", re.IGNORECASE)
+ZARR_DOCUMENTS = ".zattrs", "zarr.json", "OME/METADATA.ome.xml"
 TIFF_MAGIC = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 COPY_AGAIN = "Copy it again from the scanner, or rescan the slide."
 
@@ -27,6 +29,13 @@ def is_slide(path: Path) -> bool:
     if path.suffix.lower() in SLIDE_SUFFIXES:
         return True
     return not LOOKALIKES.fullmatch(path.name) and (is_dicom(path) or _first_bytes(path).startswith(TIFF_MAGIC))
+
+
+def zarr_documents(path: Path) -> list[Path]:
+    """Return the metadata of a folder that is an OME-Zarr image. A store of wsi-engine's maps has none."""
+    documents = [each for name in ZARR_DOCUMENTS if (each := path / name).is_file()]
+    text = b"".join(each.read_bytes() for each in documents)
+    return documents if re.search(b"multiscales|bioformats2raw", text) and b"wsi_engine" not in text else []
 
 
 def is_picture(path: Path) -> bool:
@@ -47,7 +56,7 @@ def name_without_format(name: str) -> str:
 def why_unread(path: Path) -> str:
     """Give the cause and the remedy for a file that no reader takes."""
     try:
-        with path.open("rb") as file:
+        with (zarr_documents(path) or [path])[0].open("rb") as file:
             is_empty = not file.read(1)
     except OSError as error:
         return f"{path} cannot be opened ({error.strerror}). Check that it exists and that you may read it."

@@ -35,6 +35,7 @@ class Slide:
         self.path, self.direct = Path(path), direct
         self.header_mpp: float | None = None
         self.tagged_mpp: tuple[float, ...]
+        self.profile: bytes | None = None  # ICC
         with self.reading():
             self.vendor = openslide.OpenSlide.detect_format(path) or "picture"
             regions = self._open()
@@ -75,7 +76,7 @@ class Slide:
             return holds_rgb_tiles(first) and not has_more
 
     def _open_scan(self, handle: openslide.OpenSlide) -> list[Region]:
-        properties = handle.properties
+        properties, self.profile = handle.properties, handle.read_region((0, 0), 0, (0, 0)).info.get("icc_profile")
         self.tagged_mpp = tuple(float(properties.get(f"openslide.mpp-{axis}", "nan")) for axis in "xy")
         bounds = _box(properties, "openslide.bounds-") or Box(0, 0, *handle.dimensions)
         if self.vendor == "generic-tiff":  # a sparse one has bounds, to which QuPath does not crop
@@ -104,6 +105,7 @@ class Slide:
                 raise SlideError(f"{self.path} has no brightfield region. Only H&E can be measured: take it out.")
             finest = min(described, key=lambda region: region.mpp)
             self.header_mpp, self.tagged_mpp = finest.mpp, tagged_mpp(pages[finest.directories[0]])
+            self.profile = pages[finest.directories[0]].iccprofile
             regions = []
             for region in described:
                 pyramid = [pages[index] for index in region.directories]
@@ -118,6 +120,7 @@ class Slide:
                     regions, self.tagged_mpp = self._open_picture(), tagged_mpp(pages[0])
                 else:
                     regions, self.tagged_mpp = open_scenes(self.path, tiff)
+                    self.profile = max(pages, key=lambda page: page.size).iccprofile
                 self.vendor = "ome-tiff" if tiff.is_ome else "tiff"
                 return regions
         except (tifffile.TiffFileError, PermissionError, FileNotFoundError) as error:
@@ -129,7 +132,7 @@ class Slide:
         try:
             with Image.open(self.path, formats=("TIFF", "PNG", "JPEG")) as image:
                 require_small_picture(self.path, Box(0, 0, *image.size))
-                rgba = pixels.from_image(image)
+                rgba, self.profile = pixels.from_image(image), image.info.get("icc_profile")
         except Image.DecompressionBombError:
             require_small_picture(self.path, None)
         except (Image.UnidentifiedImageError, PermissionError, FileNotFoundError) as error:

@@ -8,6 +8,7 @@ import numpy as np
 from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box, ceil_div, paste
 from wsi_engine.imaging.frames import LabelBox, RegionBox, ScanBox
+from wsi_engine.slides.colors import srgb_table, to_srgb
 from wsi_engine.slides.planes import ArrayPlane, Plane, Region, ResampledPlane
 from wsi_engine.slides.slide import Slide
 
@@ -69,7 +70,8 @@ class View:
     def read_region(self, index: int, box: RegionBox) -> np.ndarray:
         """Return RGBA of a box inside one region, counted from that region's corner."""
         with self.slide.reading():
-            return self._planes[index].read(box)
+            rgba, table = self._planes[index].read(box), srgb_table(self.slide.profile)
+        return rgba if table is None else to_srgb(rgba, table)
 
     def read(self, box: Box) -> np.ndarray:
         """Return RGBA of any box on the frame."""

@@ -70,6 +70,7 @@ def measure_areas(
         cancer_mm2=cancer,
         calculi=sum(map(len, calculi)),
         foci=foci,
+        counts_fat=False,
         size_mm=(extent.width * frame.mpp[0] / 1000, extent.height * frame.mpp[1] / 1000),
     )
     workspace.files.write(f"{pictures.MAP}.jpg", pictures.as_jpeg(pictures.draw_map(store, tissue.annotations, tumors)))

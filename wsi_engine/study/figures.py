@@ -60,8 +60,9 @@ def sum_up(
     case.cap_bin = cap_bin(case.tumor_percent)
     case.tumor_percent_low = percent(total(lambda each: each.tumor_range_mm2[0]), case.tissue_mm2)
     case.tumor_percent_high = percent(total(lambda each: each.tumor_range_mm2[1]), case.tissue_mm2)
-    if not any(slide.reviewed and measures.fat_mm2 for slide, measures in measured):
-        case.tumor_percent_without_fat = percent(case.tumor_mm2, max(case.tissue_mm2 - case.fat_mm2, 0))
+    case.tumor_percent_with_fat = percent(case.tumor_mm2, total(lambda each: each.with_and_without_fat[0]))
+    if not any(slide.reviewed and measures.counts_fat and measures.fat_mm2 for slide, measures in measured):
+        case.tumor_percent_without_fat = percent(case.tumor_mm2, total(lambda each: each.with_and_without_fat[1]))
     case.cancer_percent = percent(total(lambda each: each.cancer_mm2), case.tissue_mm2)
     own = [(slide.weight, slide.unreviewed) for slide in slides if slide.unreviewed]
     case.model_tumor_percent = percent(

@@ -61,6 +61,7 @@ class SlideRow:
     model_tumor_percent: float | None = None  # before any review
     weight: float
     method: int | None = None
+    tumor_percent_with_fat: float | None = None
     carried: dict[str, str]  # the manifest's other columns, which the table has one by one
 
     @classmethod
@@ -71,6 +72,7 @@ class SlideRow:
         }
         if slide.measures and slide.unreviewed and slide.counts:
             values |= vars(slide.measures) | {"tumor_percent": slide.tumor_percent}
+            values["tumor_percent_with_fat"] = percent(slide.measures.tumor_mm2, slide.measures.with_and_without_fat[0])
             values["model_tumor_percent"] = percent(slide.unreviewed.tumor_mm2, slide.unreviewed.tissue_mm2)
         return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
 
@@ -107,6 +109,7 @@ class CaseRow:
     largest_focus_slide: str | None = None
     model: str  # empty unless its slides share it, as is `settings`
     settings: str
+    tumor_percent_with_fat: float | None = None
     carried: dict[str, str]  # the manifest's other columns, where its slides agree
 
     def in_words(self) -> str:

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
@@ -13,6 +14,7 @@ from wsi_engine.annotations.find import REVIEWED, SlideNames, files_below, may_h
 from wsi_engine.annotations.frames import AnnotationFile
 from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import checked
+from wsi_engine.engine.cluster import read_headers
 from wsi_engine.engine.slide import survey_slide
 from wsi_engine.settings import LabelSettings
 from wsi_engine.slides.find import MEASURED, RESULTS_MARK, SlideFile, find_slides
@@ -26,7 +28,7 @@ def annotated_slides(
     client: Client, dataset: Dataset, model_mpp: float, datasets: Sequence[Dataset]
 ) -> Iterator[tuple[Survey, list[AnnotationFile], str]]:
     """Yield each slide's survey, annotation files and group. That is its case, unless all `datasets` hold only one."""
-    slides, annotated = _annotation_files(dataset, datasets)
+    slides, annotated = _annotation_files(client, dataset, datasets)
     if not annotated:
         raise InputError(
             f"{dataset.path} has no labels. Put {slides[0].path.stem}.geojson beside {slides[0].name} "
@@ -47,17 +49,18 @@ def _root(dataset: Dataset) -> Path:
 
 
 def _annotation_files(
-    dataset: Dataset, datasets: Sequence[Dataset]
+    client: Client, dataset: Dataset, datasets: Sequence[Dataset]
 ) -> tuple[list[SlideFile], dict[SlideFile, list[AnnotationFile]]]:
     """Return a dataset's slides, and the files of those that have any: beside them, or in `annotations`."""
-    slides, given = find_slides(dataset.path), dataset.annotations
+    find = partial(find_slides, read_headers=partial(read_headers, client))
+    slides, given = find(dataset.path), dataset.annotations
     if given and given.is_file():
         if len(slides) > 1:
             raise InputError(f"{given} fits several slides. Name its slide, or a folder with a file for each.")
         return slides, {slides[0]: [_names(slides).match(given)[1]]}
     is_results = bool(given and (given / MEASURED / RESULTS_MARK).exists())
     if given:
-        everywhere = [find_slides(each.path) for each in datasets if each is not dataset and each.annotations == given]
+        everywhere = [find(each.path) for each in datasets if each is not dataset and each.annotations == given]
         searches = [(_names([*slides, *chain(*everywhere)]), list(files_below(given)))]
     else:
         searches = [

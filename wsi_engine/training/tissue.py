@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from distributed import Client
@@ -59,6 +58,4 @@ class TissueTrainer(Trainer):
 
 
 def _draw(example: Example, trainer: TissueTrainer, fields: int) -> Drawn:
-    is_lone_patch = example.is_patch and example.group.endswith(f"/{Path(example.name).stem}")
-    folder = example.dataset.path if is_lone_patch else None
-    return Drawn(example.group, example.identity, trainer.sample(example, fields), example.stain, folder)
+    return Drawn(example.group, example.identity, trainer.sample(example, fields))
