@@ -24,8 +24,8 @@ from wsi_engine.annotations.truth import Truth
 from wsi_engine.engine.cluster import broadcast, connect
 from wsi_engine.imaging.labels import Label
 from wsi_engine.imaging.stains import STAINS_FROM_DENSITY
+from wsi_engine.models.base import MPP
 from wsi_engine.models.file import load_model
-from wsi_engine.models.network_parts import MPP
 from wsi_engine.results.pyramids import shrink
 from wsi_engine.settings import TumorRule
 from wsi_engine.stages.tumor import outline_tumor

@@ -15,10 +15,10 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.splits import Splits
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.engine.cluster import broadcast, connect
+from wsi_engine.models.base import MPP
 from wsi_engine.models.file import load_model
+from wsi_engine.models.heads import LATTICE_STEP
 from wsi_engine.models.inference import ImageFeatures, predict
-from wsi_engine.models.network import LATTICE_STEP
-from wsi_engine.models.network_parts import MPP
 from wsi_engine.results.pyramids import shrink
 from wsi_engine.settings import TumorRule
 from wsi_engine.stages.tumor import outline_tumor

@@ -6,8 +6,8 @@ it is ever scored as a test. The operating point comes from RINGS alone, so no l
 
 from pathlib import Path
 
+from wsi_engine.models.base import MPP
 from wsi_engine.models.file import Provenance, load_model, save_model
-from wsi_engine.models.network_parts import MPP
 from wsi_engine.training.discovery import find_fields
 from wsi_engine.training.folds import split_fields
 from wsi_engine.training.recipe import read_recipe

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from wsi_engine.api.images import segment, stain_statistics
     from wsi_engine.api.results import Results, SlideMap, open_results
     from wsi_engine.api.study import methods, resolve
-    from wsi_engine.api.training import evaluate, train
+    from wsi_engine.api.training import evaluate, import_model, train
     from wsi_engine.models.file import load_model
     from wsi_engine.pipeline import report, run
     from wsi_engine.study.rows import CaseRow, FocusRow, SlideRow
@@ -31,6 +31,7 @@ __all__ = [
     "SlideRow",
     "WsiEngineError",
     "evaluate",
+    "import_model",
     "load_model",
     "methods",
     "open_results",
@@ -46,7 +47,7 @@ _HOMES = {
     "api.images": ("segment", "stain_statistics"),
     "api.results": ("Results", "SlideMap", "open_results"),
     "api.study": ("methods", "resolve"),
-    "api.training": ("evaluate", "train"),
+    "api.training": ("evaluate", "import_model", "train"),
     "models.file": ("load_model",),
     "pipeline": ("report", "run"),
     "study.rows": ("CaseRow", "FocusRow", "SlideRow"),

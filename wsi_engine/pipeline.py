@@ -13,17 +13,19 @@ from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import picked
 from wsi_engine.engine.cluster import LazyCluster
 from wsi_engine.engine.cohort import Cohort
+from wsi_engine.engine.gpu import require_float_network
 from wsi_engine.engine.progress import RunProgress
 from wsi_engine.engine.slide import SharedModels, measure_slide, relabel_slide
+from wsi_engine.models.base import WORKER_MB
 from wsi_engine.models.file import ModelLike
 from wsi_engine.reports.cases import write_outputs
 from wsi_engine.results.records import SlideRecord
-from wsi_engine.settings import HELPS, LabelSettings, RunSettings, StudySettings, TumorRule
+from wsi_engine.settings import HELPS, DeviceChoice, LabelSettings, RunSettings, StudySettings, TumorRule
 from wsi_engine.slides.find import find_slides
 from wsi_engine.study.corrections import Corrections
-from wsi_engine.study.enrollment import change_rule, enroll, regroup
+from wsi_engine.study.enrollment import change_method, enroll, regroup
 from wsi_engine.study.folder import ResultsFolder
-from wsi_engine.study.method import choose_models
+from wsi_engine.study.method import Models, choose_models
 
 
 @with_parameters(HELPS)
@@ -49,6 +51,7 @@ def run(
     client: Client | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    device: str | None = None,
     progress: bool = False,
 ) -> Results:
     """Measure slides, and write their maps, outlines, tables and pages.
@@ -81,10 +84,13 @@ def run(
     """
     settings, grouping = picked(RunSettings, locals()), picked(StudySettings, locals())
     failures: dict[str, SlideRecord] = {}
+    folder, device = ResultsFolder(out, grouping.scratch), picked(DeviceChoice, locals()).device
+    models = choose_models(folder.path, folder.ledger().method, model, calculi)
+    if device == "cuda":
+        require_float_network(models.tissue.model)
 
-    with LazyCluster(client, workers=workers, scheduler=scheduler) as cluster:
-        slides, folder = find_slides(inputs, cluster.read_headers), ResultsFolder(out, grouping.scratch)
-        models = choose_models(folder.path, folder.ledger().method, model, calculi)
+    with LazyCluster(client, workers=workers, scheduler=scheduler, worker_mb=_memory(models)) as cluster:
+        slides = find_slides(inputs, cluster.read_headers)
         enrolled = enroll(folder, slides, models, settings, grouping)
         with RunProgress(enrolled.requests, visible=progress) as bar, _writing_outputs_on_error(folder):
             bar.show_cases(enrolled)
@@ -92,7 +98,7 @@ def run(
                 if enrolled.changes_figures:  # a run that is killed must not leave the old ones
                     write_outputs(folder)
                 client = cluster.seeing([each.member.path for each in enrolled.requests if each.sighting], folder.work)
-                measure = partial(measure_slide, SharedModels(client, models))
+                measure = partial(measure_slide, SharedModels(client, models, device, is_local=cluster.is_local))
                 failures = Cohort(client, folder, bar, measure).run(enrolled.requests)
     return Results(write_outputs(folder), failures, enrolled.concerned)
 
@@ -101,6 +107,7 @@ def run(
 def report(
     out: str | Path,
     *,
+    model: ModelLike | None = None,
     cancer_threshold: float | None = None,
     merge_distance_um: float | None = None,
     smallest_focus_mm2: float | None = None,
@@ -120,12 +127,14 @@ def report(
 ) -> Results:
     """Write the tables and pages again from stored results: regrouped, corrected, or under another tumor rule.
 
-    No slide is classified again, and a setting that is not given stays as it was.
+    No slide is read again but for its close-ups, and a setting that is not given stays as it was.
 
     Parameters
     ----------
     out : path
         The results folder, or ``s3://BUCKET/PREFIX``.
+    model : str, path or model, optional
+        A model with another head on the same network, for results that were run with ``keep_descriptors``.
     client : distributed.Client, optional
         The cluster for applying another rule. By default a local one is started.
     progress : bool, optional
@@ -139,21 +148,28 @@ def report(
     rule, grouping = picked(TumorRule, locals()), picked(StudySettings, locals())
     labels, folder = picked(LabelSettings, locals()), ResultsFolder(out, grouping.scratch).require_study()
     failures: dict[str, SlideRecord] = {}
+    models = choose_models(folder.path, folder.ledger().method, model, None) if model else None
 
     with _writing_outputs_on_error(folder):
         with folder.editing() as ledger:
             regroup(ledger, grouping)
             if corrections:
                 Corrections(folder, ledger, labels).take(Path(corrections))
-            requests = change_rule(folder, ledger, rule)
+            requests = change_method(folder, ledger, rule, models)
         if requests:
             write_outputs(folder)  # they then say which cases still have the old rule
             with (
                 RunProgress(requests, visible=progress) as bar,
-                LazyCluster(client, workers=workers, scheduler=scheduler) as cluster,
+                LazyCluster(client, workers=workers, scheduler=scheduler, worker_mb=_memory(models)) as cluster,
             ):
-                failures = Cohort(cluster.seeing([], folder.work), folder, bar, relabel_slide).run(requests)
+                client = cluster.seeing([], folder.work)
+                relabel = partial(relabel_slide, models and SharedModels(client, models))
+                failures = Cohort(client, folder, bar, relabel).run(requests)
     return Results(write_outputs(folder, every_page=True), failures)
+
+
+def _memory(models: Models | None) -> int:
+    return models.tissue.model.layout.memory_mb if models else WORKER_MB
 
 
 @contextmanager

@@ -41,6 +41,18 @@ class ClusterSettings(Settings):
     scheduler: str | None = setting(None, "join the running dask cluster at this address", "ADDRESS")
 
 
+class DeviceChoice(Settings):
+    device: Literal["cpu", "cuda"] = setting("cpu", "what runs an imported model or an encoder; cpu unless given")
+
+
+class HeadChoice(Settings):
+    model: Any = setting(None, "a model with another head, for results with --keep-descriptors", "FILE")
+
+
+class ImportSettings(Settings):
+    config: Path | None = setting(None, "describes the network; by default the config.json beside it", "FILE")
+
+
 class TumorRule(Settings):
     """From probabilities to tumor. Stored results can take another rule without being classified again."""
 
@@ -59,7 +71,7 @@ class RunSettings(TumorRule):
     mpp: FallbackMpp = None
     tile_size: int = setting(1200, "side of a tile and of a zarr chunk; it changes no result", "PIXELS", ge=16, le=8192)
     export_lumina: bool = setting(False, "add the lumina to the GeoJSON")
-    keep_descriptors: bool = setting(False, "leave the descriptor grids in the zarr store")
+    keep_descriptors: bool = setting(False, "keep the descriptors, so that another head needs no slide")
 
 
 class StudySettings(Settings):
@@ -87,8 +99,8 @@ class LabelSettings(Settings):
     annotations: Path | None = setting(None, "their file or folder; by default beside the slides", "PATH")
     classes: dict[str, str] = setting(
         {},
-        "what a class name means: stroma, benign, cancer, epithelium, non-cancer, tumor-region, region, calculus "
-        "or ignore",
+        "what a class name means: stroma, benign, cancer, gleason-3, gleason-4, gleason-5, epithelium, non-cancer, "
+        "tumor-region, region, calculus or ignore",
     )
     frame: str | None = setting(
         None, "the annotations' origin: bounds (the default), glass, region-1, turned-left, ...", "NAME"
@@ -105,6 +117,8 @@ class TrainingSettings(Settings):
 
     full: bool = setting(False, "train all of a network, not just its head; needs the train extra")
     recipe: Path | None = setting(None, "train all of a network as this TOML file says", "FILE")
+    encoder: str | None = setting(None, "fit the heads on this timm or transformers image encoder", "NAME_OR_FOLDER")
+    encoder_mpp: float = setting(0.5, "the µm a pixel at which that encoder reads", "UM", ge=0.1, le=5)
     tissue_model: Any = setting(None, "maps the glands that calculi lie in; by default network", "NAME_OR_FILE")
 
 

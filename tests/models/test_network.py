@@ -12,8 +12,9 @@ from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.stains import REFERENCE_STAIN, stain_of
 from wsi_engine.models import network_parts
 from wsi_engine.models.file import BUNDLED, load_model
+from wsi_engine.models.heads import GRID
 from wsi_engine.models.inference import ImageFeatures
-from wsi_engine.models.network import GRID, NetworkModel
+from wsi_engine.models.network import NetworkModel
 from wsi_engine.models.network_parts import CELL, network_input
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 from wsi_engine.training.recipe import read_recipe

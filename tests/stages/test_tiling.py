@@ -19,10 +19,9 @@ def untiled(client, path, model):
     """Each region as one block, by `segment`."""
     survey = survey_slide(client, path, model.layout.mpp, None)
     labels = np.zeros(survey.slide.extent.shape, np.uint8)
-    with survey.slide.version.view(survey.slide.frame) as view:
-        for index, region in enumerate(view.regions):
-            rgb = read_tissue(view, survey.tissue, index, Box.of_shape(region.shape))
-            labels[region.slices] = wsi_engine.segment(rgb, model.layout.mpp, model, survey.stain, calculi=False)
+    for index, region in enumerate(survey.slide.regions):
+        rgb = read_tissue(survey, model.layout, index, Box.of_shape(region.shape))
+        labels[region.slices] = wsi_engine.segment(rgb, model.layout.mpp, model, survey.stain, calculi=False)
     tissue = runs.to_mask(survey.tissue, survey.slide.extent.cells(4)).repeat(4, axis=0).repeat(4, axis=1)
     return labels * tissue[survey.slide.extent.slices]
 

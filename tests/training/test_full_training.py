@@ -11,7 +11,8 @@ from wsi_engine.annotations.truth import Truth
 torch = pytest.importorskip("torch", reason="the train extra is not installed")
 
 from wsi_engine.imaging.pixels import as_words  # noqa: E402
-from wsi_engine.models.network_parts import apply_head, network_input  # noqa: E402
+from wsi_engine.models.heads import apply_head  # noqa: E402
+from wsi_engine.models.network_parts import network_input  # noqa: E402
 from wsi_engine.models.runtime import run_network  # noqa: E402
 from wsi_engine.training.network.atlas import Atlas, is_tumor  # noqa: E402
 from wsi_engine.training.network.crops import CELL_CENTERS, Crops  # noqa: E402

@@ -81,11 +81,11 @@ class ClassMap:
         named = {self.own_patterns.get(_plain(part), _usual_pattern(part)) for part in name.split(":")} - {Pattern.NONE}
         return named.pop() if len(named) == 1 else Pattern.NONE
 
-    def look_up(self, names: Iterable[str], path: Path, remedy: str = "") -> dict[str, int]:
+    def look_up(self, names: Iterable[str], path: Path, remedy: str = "", key: str = "classes") -> dict[str, int]:
         found = {name: self.find(name) for name in names}
         if unknown := sorted(name for name, meaning in found.items() if meaning is None):
             mapping = f"Say what each means, as in --class '{unknown[0]}=ignore'. The meanings are {CHOICES}."
-            raise InputError(f"{path} has unknown classes: {', '.join(map(repr, unknown[:20]))}. {remedy or mapping}")
+            raise InputError(f"{path} has unknown {key}: {', '.join(map(repr, unknown[:20]))}. {remedy or mapping}")
         return {name: int(meaning) for name, meaning in found.items() if meaning is not None}
 
 

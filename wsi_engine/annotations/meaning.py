@@ -1,7 +1,8 @@
 """The one rule for what drawn outlines mean. Corrections, training and evaluation all read a file through it.
 
 The inner outline wins. A file with a Tissue outline or with wsi-engine's glands is a review: it rings all tumor, and
-the rest of the tissue has none. In a review, whatever a person drew or changed lies over what a run wrote.
+the rest of the tissue has none. In a review, whatever a person drew or changed lies over what a run wrote. A run's
+areas of a pattern never say what is tumor, and count only where their class was changed.
 """
 
 import logging
@@ -21,7 +22,7 @@ from wsi_engine.annotations.own import is_untouched
 from wsi_engine.annotations.read import Annotation
 from wsi_engine.annotations.truth import EXACT_TRUTHS, Truth
 from wsi_engine.common.errors import InputError
-from wsi_engine.imaging.labels import Label
+from wsi_engine.imaging.labels import Label, Pattern
 from wsi_engine.settings import LabelSettings, TumorRule
 from wsi_engine.vectors.geojson import TISSUE, TUMOR
 
@@ -39,6 +40,8 @@ class Verdict(NamedTuple):
     tissue: BaseGeometry
     tumor: BaseGeometry  # inside the tissue
     stroma: BaseGeometry  # outside the tumor, and drawn as such
+    low: BaseGeometry  # inside the tumor, and drawn as pattern 3
+    high: BaseGeometry  # the same of pattern 4 or 5
 
     @staticmethod
     def applied(truth: np.ndarray, *, in_tissue: np.ndarray, in_tumor: np.ndarray) -> np.ndarray:
@@ -55,6 +58,7 @@ class Drawing(NamedTuple):
     shapes: list[Shape]  # later ones cover earlier ones
     verdict: Verdict | None  # of a review
     frame: str  # that it was drawn in
+    grades: tuple[BaseGeometry, BaseGeometry]  # the areas that were drawn as pattern 3, and as 4 or 5
     tissue_outline: BaseGeometry | None = None  # of a review that has one
 
 
@@ -72,10 +76,13 @@ def interpret(
     """
     classes, path = ClassMap(settings.classes), file.path
     items = _without_lines(items, classes, file)
+    items = [item for item in items if not item.predicted_pattern == classes.pattern(item.name) != Pattern.NONE]
     meanings = classes.look_up({item.name for item in items}, path)
     if not items or (model_tissue is None and not any(meanings.values())):
         raise InputError(f"{path} labels nothing. Give its objects classes such as Tumor, Benign and Stroma.")
     items, frame = place(items, meanings, file, section, settings.frame)
+    grades = _grades(items, classes)
+    items = [item for item in items if not (item.predicted_pattern and meanings[item.name] in IN_TUMOR)]
     outlines = [item.geometry for item in items if _is_named(item, TISSUE.name) and meanings[item.name] == REGION]
     regions = [item.geometry for item in items if meanings[item.name] == REGION]
     others = [item for item in items if meanings[item.name] != REGION]
@@ -85,12 +92,22 @@ def interpret(
     ground = int(Truth.STROMA) if settings.fill_stroma or has_glands else REGION
     if model_tissue is None and not has_glands and not 0 < len(outlines) == len(regions):  # Region* marks a part
         shapes = _parts((geometry, ground) for geometry in regions) + _outside_in(others, meanings)
-        return Drawing(shapes, None, frame)
+        return Drawing(shapes, None, frame, grades)
     if not outlines and model_tissue is None:
         regions = regions or [item.geometry for item in others]
     tissue = _union(outlines or ([model_tissue] if model_tissue is not None else regions))
-    shapes, verdict = _review(others, meanings, tissue, math.prod(section.frame.slide_mpp))
-    return Drawing(_parts([(tissue, ground)]) + shapes, verdict, frame, tissue if outlines else None)
+    shapes, tissue_left, tumor, stroma = _review(others, meanings, tissue, math.prod(section.frame.slide_mpp))
+    verdict = Verdict(tissue_left, tumor, stroma, *(area & tumor if area.area else area for area in grades))
+    return Drawing(_parts([(tissue, ground)]) + shapes, verdict, frame, grades, tissue if outlines else None)
+
+
+def _grades(items: Sequence[Annotation], classes: ClassMap) -> tuple[BaseGeometry, BaseGeometry]:
+    patterns: dict[str, int] = {name: classes.pattern(name) for name in {item.name for item in items}}
+    graded = [
+        shape for shape in _outside_in([item for item in items if patterns[item.name]], patterns) if shape[0].area
+    ]
+    low, high = (_paint(NOTHING, graded, adding=[each], removing=list(Pattern)) for each in (Pattern.LOW, Pattern.HIGH))
+    return low, high
 
 
 def _without_lines(items: Sequence[Annotation], classes: ClassMap, file: AnnotationFile) -> list[Annotation]:
@@ -108,8 +125,8 @@ def _without_lines(items: Sequence[Annotation], classes: ClassMap, file: Annotat
 
 def _review(
     items: Sequence[Annotation], meanings: Mapping[str, int], tissue: BaseGeometry, pixel_um2: float
-) -> tuple[list[Shape], Verdict]:
-    """Return the shapes that say what is epithelium, and the verdict."""
+) -> tuple[list[Shape], BaseGeometry, BaseGeometry, BaseGeometry]:
+    """Return the shapes that say what is epithelium, and the verdict's tissue, tumor and stroma."""
     kinds = defaultdict(list)
     for item in items:
         if item.predicted in (Label.BENIGN, Label.CANCER):
@@ -125,7 +142,7 @@ def _review(
     stroma = _paint(NOTHING, outlines, adding=[Truth.STROMA], removing=range(TRUTH_BITS + 1)) & tissue
     said = [item for item in [*drawn, *changed] if item.predicted or not _is_ring(item, meanings)]
     shapes = _parts((item.geometry, int(Truth.EPITHELIUM)) for item in kept) + _outside_in(said, meanings)
-    return shapes, Verdict(tissue, tumor, stroma)
+    return shapes, tissue, tumor, stroma
 
 
 def _follow_glands(
@@ -199,4 +216,5 @@ def _is_named(item: Annotation, name: str) -> bool:
 def _is_ring(item: Annotation, meanings: Mapping[str, int]) -> bool:
     """Tell whether an outline rings glands and stroma alike, and so does not say which is which."""
     is_tumor = _is_named(item, TUMOR.name) or _is_named(item, "Tumour")
+    is_tumor |= item.stated_um2 is not None and meanings[item.name] == Truth.CANCER  # a stored review's pattern
     return item.geometry.area > 0 and (is_tumor or meanings[item.name] in (Truth.TUMOR_REGION, Truth.NOT_CANCER))

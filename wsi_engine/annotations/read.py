@@ -15,7 +15,8 @@ from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
 from wsi_engine.common.errors import InputError
-from wsi_engine.vectors.geojson import AREA, PREDICTED_LABEL
+from wsi_engine.imaging.labels import Pattern
+from wsi_engine.vectors.geojson import AREA, PREDICTED_LABEL, PREDICTED_PATTERN
 
 ANNOTATION_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".json.gz", ".geojson.zip", ".zip", ".xml")
 LARGEST_ANNOTATION_BYTES = 500 * 2**20  # unpacked
@@ -29,6 +30,7 @@ class Annotation(NamedTuple):
     predicted: int | None = None  # the label that wsi-engine gave it, if it is one of its glands
     id: str = ""
     stated_um2: float | None = None  # its area as wsi-engine wrote it, which QuPath keeps through an edit
+    predicted_pattern: Pattern = Pattern.NONE  # if it is one of wsi-engine's areas of a pattern
 
 
 def read_annotations(path: Path) -> list[Annotation]:
@@ -89,13 +91,17 @@ def _read_geojson(node: Any) -> Iterator[Annotation]:
         if isinstance(measurements, list):
             measurements = {entry["name"]: entry["value"] for entry in measurements}
         predicted = measurements.get(PREDICTED_LABEL)
-        area = measurements.get(AREA) if predicted or len(measurements) == 1 else None  # QuPath adds more than that
+        pattern = {3: Pattern.LOW, 4: Pattern.HIGH}.get(measurements.get(PREDICTED_PATTERN, 0), Pattern.NONE)
+        area = (
+            measurements.get(AREA) if predicted or pattern or len(measurements) == 1 else None
+        )  # QuPath adds more than that
         yield Annotation(
             name=_class_name(properties),
             geometry=shape(node["geometry"]),
             predicted=predicted and int(predicted),
             id=str(node.get("id") or ""),
             stated_um2=area if isinstance(area, int | float) else None,
+            predicted_pattern=pattern,
         )
 
 

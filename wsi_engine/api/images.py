@@ -11,6 +11,7 @@ from wsi_engine.imaging import pixels, runs
 from wsi_engine.imaging.labels import Label
 from wsi_engine.imaging.lumina import find_thresholds
 from wsi_engine.imaging.stains import Stain, stain_of
+from wsi_engine.models.base import MPP
 from wsi_engine.models.calculi import CalculusModel, image_candidates, image_glands, reduce_image
 from wsi_engine.models.calculus_sites import SHRINK, GlandMap
 from wsi_engine.models.file import ModelLike, load_calculus_model, load_tissue_model
@@ -50,9 +51,10 @@ def segment(
         raise InputError(f"mpp is {mpp}. Give the µm a pixel, from {FINEST_MPP} to {COARSEST_MPP} (0.5 at 20×).")
     original = _rgba(rgb)
     rgba, frame = resample_image(original, mpp, model.layout.mpp)
-    features = ImageFeatures(model, rgba, stain or stain_of([rgba]))
+    pixels_read = rgba if model.layout.zoom == 1 else resample_image(original, mpp, MPP, model.layout.zoom)[0]
+    features = ImageFeatures(model, pixels_read, stain or stain_of([rgba]))
     labels, probabilities, _ = predict(model, features, features.image)
-    if calculi:
+    if calculi and model.layout.has_glands:
         glands = image_glands(probabilities, model.layout.lattice_step)
         _paint_calculi(labels, rgba, glands, load_calculus_model(None if calculi is True else calculi).model)
     return resize_labels(labels, original.shape[:2], (1 / frame.downsample[0], 1 / frame.downsample[1]))

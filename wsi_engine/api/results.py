@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import shapely
@@ -19,7 +19,7 @@ from wsi_engine.results.store import MapName, SlideStore
 from wsi_engine.study.cases import Study
 from wsi_engine.study.folder import ResultsFolder
 from wsi_engine.study.rows import CaseRow, FocusRow, SlideRow, StudySlide
-from wsi_engine.vectors.geojson import CLASSES, TUMOR
+from wsi_engine.vectors.geojson import CLASSES, DRAWN_PATTERNS, TUMOR
 
 if TYPE_CHECKING:
     import dask.array
@@ -92,7 +92,7 @@ class Results:
         ----------
         slide : SlideRow, FocusRow or str
             A row, the slide's file name, or ``CASE/NAME`` where names repeat.
-        name : {"labels", "probabilities", "tissue", "lumina", "quality"}
+        name : {"labels", "probabilities", "patterns", "tissue", "lumina", "quality"}
         level : int
             Each level is four times coarser than the one before, and -1 is the coarsest.
 
@@ -103,9 +103,9 @@ class Results:
         """
         import dask.array
 
-        if name not in get_args(MapName):
-            raise InputError(f"There is no map '{name}'. Choose from {', '.join(get_args(MapName))}.")
         store = SlideStore.open(self.folder / self._measured(slide).zarr)
+        if name not in store.geometry.maps:
+            raise InputError(f"There is no map '{name}'. Choose from {', '.join(store.geometry.maps)}.")
         levels = store.pyramid(name).levels
         if not -len(levels) <= level < len(levels):
             raise InputError(f"There is no level {level}. This map has 0 to {len(levels) - 1}.")
@@ -127,7 +127,7 @@ class Results:
         ----------
         slide : SlideRow, FocusRow or str
             As for `map`.
-        name : {"Tumor", "Tissue", "Cancer gland", "Benign gland", "Calculus", "Lumen"}
+        name : {"Tumor", "Tissue", "Pattern 3", "Pattern 4 or 5", "Cancer gland", "Benign gland", "Calculus", "Lumen"}
             Lumina are there only after ``export_lumina``.
         unit : {"pixels", "um"}
             The scanner's full-resolution pixels, or µm. Both count from the corner of the slide's bounds.
@@ -140,8 +140,10 @@ class Results:
         if name not in CLASSES or unit not in ("pixels", "um"):
             raise InputError(f"There are no '{name}' in '{unit}'. Choose from {', '.join(CLASSES)}; in pixels or um.")
         record = self._measured(slide)
-        path = self.folder / (record.geojson if CLASSES[name].is_detection else record.reviewed or record.geojson)
-        polygons = read_polygons(path, [name])[name]
+        is_reviewed = record.reviewed and (name in DRAWN_PATTERNS or not CLASSES[name].is_detection)
+        names = [name, *([DRAWN_PATTERNS[name].name] if name in DRAWN_PATTERNS else [])]
+        found = read_polygons(self.folder / (record.reviewed if is_reviewed else record.geojson), names)
+        polygons = np.concatenate(list(found.values()))
         scale = np.array(record.slide_mpp if unit == "um" else (1, 1))
         return sorted(shapely.transform(polygons, lambda points: points * scale), key=lambda polygon: -polygon.area)
 

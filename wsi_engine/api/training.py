@@ -1,4 +1,4 @@
-"""`train` and `evaluate`."""
+"""`train`, `evaluate` and `import_model`."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -6,18 +6,20 @@ from typing import Any
 
 from distributed import Client
 
+from wsi_engine.annotations.classes import ClassMap
 from wsi_engine.common.docstrings import with_parameters
 from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import checked
 from wsi_engine.engine.cluster import connect
-from wsi_engine.models.file import ModelLike, StoredModel, load_model, require_replaceable, save_model
+from wsi_engine.models.file import ModelLike, Provenance, StoredModel, load_model, require_replaceable, save_model
 from wsi_engine.reports.evaluation import write_evaluation
 from wsi_engine.settings import HELPS, MODEL_SETTINGS, LabelSettings, TrainingSettings
 from wsi_engine.slides.find import as_paths
 from wsi_engine.training.calculi.evaluation import CalculusEvaluation
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.evaluation import Evaluation
-from wsi_engine.training.kinds import full_trainer, trainer_for
+from wsi_engine.training.foreign.importing import import_network
+from wsi_engine.training.kinds import encoder_trainer, full_trainer, trainer_for
 from wsi_engine.training.recipe import JudgeRecipe, Recipe, read_recipe
 from wsi_engine.training.trainer import Trainer
 
@@ -36,6 +38,8 @@ def train(
     seed: int | None = None,
     full: bool = False,
     recipe: str | Path | None = None,
+    encoder: str | Path | None = None,
+    encoder_mpp: float | None = None,
     cancer_bias: float | None = None,
     cancer_slope: float | None = None,
     smoothing_um: float | None = None,
@@ -79,9 +83,9 @@ def train(
     StoredModel
         What `load_model` gives for `out`.
     """
-    datasets, trainer = _prepare(locals())
     require_replaceable(Path(out))
-    with connect(client, workers=workers, scheduler=scheduler) as cluster:
+    datasets, trainer = _prepare(locals())
+    with connect(client, workers=workers, scheduler=scheduler, worker_mb=trainer.memory_mb) as cluster:
         save_model(Path(out), *trainer.train(cluster, datasets))
     return load_model(Path(out))
 
@@ -101,6 +105,8 @@ def evaluate(
     seed: int | None = None,
     full: bool = False,
     recipe: str | Path | None = None,
+    encoder: str | Path | None = None,
+    encoder_mpp: float | None = None,
     cancer_bias: float | None = None,
     cancer_slope: float | None = None,
     smoothing_um: float | None = None,
@@ -150,11 +156,36 @@ def evaluate(
     if folds is None and not trainer.evaluates_by_folds and (unused := list(_training_settings(locals()))):
         raise InputError(f"{unused[0]} is a setting for training. Give --folds as well, or leave it out.")
     stored = load_model(model)
-    with connect(client, workers=workers, scheduler=scheduler) as cluster:
+    with connect(client, workers=workers, scheduler=scheduler, worker_mb=trainer.memory_mb) as cluster:
         evaluation = trainer.evaluate(cluster, datasets, stored, folds)
     if out is not None:
         write_evaluation(evaluation, Path(out), f"{stored.model.kind} {stored.hash}")
     return evaluation
+
+
+@with_parameters(HELPS)
+def import_model(
+    source: str | Path, out: str | Path, *, config: str | Path | None = None, classes: Mapping[str, str] | None = None
+) -> StoredModel:
+    """Turn somebody else's patch classifier or segmentation network into a model file.
+
+    Parameters
+    ----------
+    source : str or path
+        A file of ONNX, TorchScript or safetensors, a folder that holds one, or the name of a model in WSInfer's zoo.
+    out : path
+        The model file to write.
+
+    Returns
+    -------
+    StoredModel
+        What `load_model` gives for `out`.
+    """
+    require_replaceable(Path(out))
+    save_model(
+        Path(out), import_network(str(source), Path(config) if config else None, ClassMap(classes)), Provenance()
+    )
+    return load_model(Path(out))
 
 
 def _prepare(arguments: Mapping[str, Any]) -> tuple[list[Dataset], Trainer]:
@@ -162,6 +193,11 @@ def _prepare(arguments: Mapping[str, Any]) -> tuple[list[Dataset], Trainer]:
     reading, paths = {name: arguments[name] for name in LabelSettings.model_fields}, as_paths(arguments["inputs"])
     datasets, given = [checked(Dataset, reading | {"path": path}) for path in paths], _training_settings(arguments)
     is_full, recipe_path = given.pop("full", False), given.pop("recipe", None)
+    if encoder := given.pop("encoder", None):
+        if is_full or recipe_path or arguments["model"]:
+            raise InputError("--encoder takes the place of --model, --full and --recipe. Give only one.")
+        mpp = checked(TrainingSettings, {"encoder_mpp": given.pop("encoder_mpp", None)}).encoder_mpp
+        return datasets, encoder_trainer(str(encoder), mpp, given)
     if not (is_full or recipe_path):
         return datasets, trainer_for(load_model(arguments["model"]), given)
     if arguments["model"] not in (None, "network"):

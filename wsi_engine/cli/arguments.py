@@ -32,11 +32,11 @@ def parser() -> argparse.ArgumentParser:
         settings.RunSettings,
     )
     _add_options(run, "the study", settings.StudySettings)
-    _add_options(run, "the cluster", settings.ClusterSettings)
+    _add_options(run, "the cluster", settings.ClusterSettings, settings.DeviceChoice)
 
     report = add("report", "the tables and reports again, from stored results; may change the rule or the cases")
     report.add_argument("out", metavar="DIR", help="the results folder")
-    _add_options(report, "the tumor rule, which stays as it was unless given", settings.TumorRule)
+    _add_options(report, "the method, which stays as it was unless given", settings.TumorRule, settings.HeadChoice)
     _add_options(report, "the study", settings.StudySettings)
     _add_options(
         report, "corrections", settings.ReviewSettings, settings.LabelSettings, only=["corrections", "classes", "frame"]
@@ -75,6 +75,11 @@ def parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--out", type=Path, default=Path("evaluation"), metavar="DIR", help="(evaluation)")
     _add_options(evaluate, "cross-validation", settings.FoldSettings)
     _add_training_options(evaluate)
+
+    taking = add("import", "somebody else's patch classifier or segmentation network, as a model file")
+    taking.add_argument("source", metavar="MODEL", help="ONNX or TorchScript, its folder, or a name in WSInfer's zoo")
+    taking.add_argument("--out", required=True, type=Path, metavar="FILE", help="the model file to write")
+    _add_options(taking, "its description", settings.ImportSettings, settings.LabelSettings, only=["config", "classes"])
     return root
 
 

@@ -48,7 +48,7 @@ def _set_up_process() -> None:
 
 
 def _needs_local_cluster(command: str, options: dict[str, Any]) -> bool:
-    has_work = command != "report" or any(options[name] is not None for name in TumorRule.model_fields)
+    has_work = command != "report" or any(options[name] is not None for name in (*TumorRule.model_fields, "model"))
     return has_work and "workers" in options and not options.get("scheduler")
 
 
@@ -111,6 +111,14 @@ def _train(out: Path, **options: Any) -> int:
     return 0
 
 
+def _import(out: Path, **options: Any) -> int:
+    model = wsi_engine.import_model(out=out, **options).model
+    meanings = zip(model.settings.class_names, model.settings.meanings, strict=True)
+    print(f"Imported a network for {model.settings.task}: {'; '.join(f'{name} is {is_}' for name, is_ in meanings)}.")
+    print(f"Run with --model {out}. `wsi-engine evaluate` measures it against your annotations.")
+    return 0
+
+
 def _evaluate(out: Path, **options: Any) -> int:
     from wsi_engine.training.evaluation import Evaluation
 
@@ -138,5 +146,5 @@ def _print_figures(figures: dict[str, float]) -> None:
 
 COMMANDS: dict[str, Callable[..., int]] = {
     command.__name__.lstrip("_"): command
-    for command in (_run, _report, _resolve, _methods, _view, _demo, _inspect, _train, _evaluate)
+    for command in (_run, _report, _resolve, _methods, _view, _demo, _inspect, _train, _import, _evaluate)
 }

@@ -15,7 +15,10 @@ def checked(kind: type[Settings], values: Mapping[str, object], source: str = "A
     try:
         return kind.model_validate({name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
-        problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].lower()}" for problem in error.errors())
+        problems = (
+            f"{'.'.join(map(str, each['loc']))}: {each['msg'].lower()}" if each["loc"] else str(each["ctx"]["error"])
+            for each in error.errors()
+        )
         raise InputError(f"{source} is not usable. Correct {'; '.join(problems)}.") from error
 
 

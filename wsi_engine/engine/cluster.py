@@ -20,10 +20,10 @@ from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import checked
 from wsi_engine.engine.checkpoints import code_hash
 from wsi_engine.engine.launch import local_cluster
+from wsi_engine.models.base import WORKER_MB
 from wsi_engine.settings import ClusterSettings
 from wsi_engine.slides.dicom import read_header
 
-WORKER_BYTES = 3 * 2**29  # a block of the network needs about 1.2 GB
 CONNECT_SECONDS = 10
 POLL_SECONDS = 0.3
 PIECE_BYTES = 8_000_000  # dask warns the owner of a cluster about any task over 10 MB
@@ -33,7 +33,11 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def connect(
-    client: Client | None = None, *, workers: int | None = None, scheduler: str | None = None
+    client: Client | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    worker_mb: int = WORKER_MB,
 ) -> Iterator[Client]:
     """Yield the caller's client, one for an existing scheduler, or one for a new local cluster."""
     checked(ClusterSettings, {"workers": workers, "scheduler": scheduler})
@@ -43,7 +47,7 @@ def connect(
         if scheduler:
             client = stack.enter_context(_join(scheduler))
         elif client is None:
-            count = workers or max(min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES - 1), 1)
+            count = workers or max(min(CPU_COUNT, MEMORY_LIMIT // 2**20 // worker_mb - 1), 1)
             address, certificate, key = stack.enter_context(local_cluster(count))
             security = Security(
                 require_encryption=True, tls_ca_file=certificate, tls_client_cert=certificate, tls_client_key=key
@@ -65,14 +69,15 @@ def _join(address: str) -> Client:
 class LazyCluster(ExitStack):
     """A cluster that is started or joined when it is first needed, and left at the end of the block."""
 
-    def __init__(self, client: Client | None, *, workers: int | None, scheduler: str | None) -> None:
+    def __init__(self, client: Client | None, **options: Any) -> None:
+        """Take the arguments of `connect`."""
         super().__init__()
-        self._connect = cache(lambda: self.enter_context(connect(client, workers=workers, scheduler=scheduler)))
-        self._is_own = not (client or scheduler)
+        self._connect = cache(lambda: self.enter_context(connect(client, **options)))
+        self.is_local = not (client or options.get("scheduler"))
 
     def seeing(self, slides: Sequence[Path], work: Path | None = None) -> Client:
         """Return the client, once its workers are known to see some slides and the work folder."""
-        if not self._is_own:
+        if not self.is_local:
             check_workers(self._connect(), slides, work)
         return self._connect()
 

@@ -106,7 +106,7 @@ class Cohort:
             priority=-next(self.ranks),
             progress=self.progress,
             poll=self._raise_if_stopping,
-            earlier=earlier if earlier and earlier.classified == request.record.classified else None,
+            earlier=earlier if earlier and request.can_start_from(earlier) else None,
             results=self.folder.path,
         )
         try:

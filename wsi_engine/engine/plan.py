@@ -20,6 +20,7 @@ from wsi_engine.stages.workspace import Workspace
 from wsi_engine.vectors.geojson import BENIGN_GLAND, CANCER_GLAND, LUMEN, TISSUE, TUMOR, ObjectClass
 
 FEATURES_SHARE, PROBABILITIES_SHARE, LABELS_SHARE = 0.65, 0.15, 0.2  # of a slide's time, for the progress bar
+EVERYWHERE = 2**30  # pixels
 
 
 class Blocks(NamedTuple):
@@ -27,6 +28,10 @@ class Blocks(NamedTuple):
 
     size: int
     tasks: dict[Box, TaskRef]
+
+    @classmethod
+    def everywhere(cls, task: TaskRef) -> "Blocks":
+        return cls(EVERYWHERE, {Box(0, 0, EVERYWHERE, EVERYWHERE): task})
 
     def touching(self, box: Box) -> list[TaskRef]:
         """Return the tasks whose squares touch a box."""
@@ -111,16 +116,25 @@ class SlidePlan:
             tasks[batch] = self.graph.add(classify.relabel_batch, *arguments, part=batch[:2], reads=[restored])
         return self._batched(tasks, 1)
 
+    def rescore(self, restored: TaskRef, model: Future, found: TaskRef) -> Blocks:
+        """Label from restored descriptors, under another head."""
+        self.writers.append(restored)
+        descriptors = [Blocks.everywhere(restored)] * len(self.geometry.regions)
+        return self.label(descriptors, self.predict(model, descriptors), Blocks.everywhere(found))
+
     def complete_store(self, found: list[TaskRef]) -> TaskRef:
         return self.graph.add(maps.complete_store, self.workspace, found, reads=self.writers)
 
     def outline(self, labels: Blocks, store: TaskRef, *, with_lumina: bool) -> dict[ObjectClass, TaskRef]:
         """Return the task that stitches each class."""
-        annotations, detections = (TISSUE, TUMOR), (CANCER_GLAND, BENIGN_GLAND, *[LUMEN] * with_lumina)
+        annotations, detections = (
+            (TISSUE, TUMOR),
+            (*[CANCER_GLAND, BENIGN_GLAND] * self.geometry.has_glands, *[LUMEN] * with_lumina),
+        )
         blocks: dict[tuple[ObjectClass, ...], list[TaskRef]] = {annotations: [], detections: []}
         for block in outline.outline_blocks(self.tissue, self.geometry):
             near = labels.touching(block.grow(self.tumor_halo).times(OUTLINE_SHRINK))
-            for kinds, reads in ((annotations, near), (detections, [store])):
+            for kinds, reads in ((annotations, near), (detections, [store]))[: 1 + bool(detections)]:
                 arguments, part = (self.workspace, self.rule, kinds, block), (kinds[0].name, *block[:2])
                 blocks[kinds].append(self.graph.add(outline.outline_block, *arguments, part=part, reads=reads))
         self.graph.deferred |= {task.key for task in blocks[detections]}  # they fill in while the tumor is stitched
@@ -142,13 +156,15 @@ class SlidePlan:
         store: TaskRef,
     ) -> TaskRef:
         """Return the last task. It gives the Measures, once it has checked all that will be published."""
-        geojson = self.graph.add(outline.write_geojson, self.workspace, list(outlines.values()), found)
+        patterns = self.graph.add(outline.outline_patterns, self.workspace, outlines[TUMOR], reads=[store])
+        geojson = self.graph.add(outline.write_geojson, self.workspace, [*outlines.values(), patterns], found)
         measures = self.graph.add(
             measure.measure_areas,
             self.workspace,
             slide=slide,
             tissue=outlines[TISSUE],
             tumor=outlines[TUMOR],
+            patterns=patterns,
             label_counts=labels.all,
             calculi=found,
             shifts=self.graph.add(measure.threshold_shifts, self.workspace, self.rule, reads=[store]),

@@ -12,6 +12,7 @@ from distributed import Client, Future
 from wsi_engine.common.errors import InputError, LostFileError, SlideError
 from wsi_engine.engine.checkpoints import WorkFolder
 from wsi_engine.engine.cluster import Broadcast, wait_for
+from wsi_engine.engine.gpu import on_gpus
 from wsi_engine.engine.graph import TaskGraph
 from wsi_engine.engine.plan import SlidePlan
 from wsi_engine.engine.progress import RunProgress
@@ -41,7 +42,7 @@ class SlideRun(NamedTuple):
     priority: int
     progress: RunProgress
     poll: Callable[[], None]  # raises once the run is stopping
-    earlier: SlideRecord | None  # a result with the same probabilities
+    earlier: SlideRecord | None  # a result with the same probabilities, or with the same descriptors
     results: Path  # the folder that holds it
 
     @property
@@ -60,14 +61,16 @@ class SlideRun(NamedTuple):
 class SharedModels:
     """The models of a run, each sent to the cluster once."""
 
-    def __init__(self, client: Client, stored: Models) -> None:
-        self.stored = stored
-        self.tissue, self.calculi = (Broadcast(client, each.model) for each in stored)
+    def __init__(self, client: Client, stored: Models, device: str = "cpu", *, is_local: bool = False) -> None:
+        self.stored, self.device, tissue = stored, device, stored.tissue.model
+        if device == "cuda":
+            tissue, self._gpus = on_gpus(client, tissue, is_local=is_local)
+        self.tissue, self.calculi = Broadcast(client, tissue), Broadcast(client, stored.calculi.model)
 
 
 def measure_slide(models: SharedModels, run: SlideRun) -> SlideRecord:
-    """Take a slide through every stage, or only through those after the stored probabilities."""
-    if run.earlier and (record := _relabel_if_intact(run)):
+    """Take a slide through every stage, or only through those after the stored probabilities or descriptors."""
+    if run.earlier and (record := _relabel_if_intact(run, models)):
         return record
     settings, layout = run.request.settings, models.stored.tissue.model.layout
     survey = survey_slide(
@@ -86,7 +89,7 @@ def measure_slide(models: SharedModels, run: SlideRun) -> SlideRecord:
     outlines = plan.outline(labels, store, with_lumina=settings.export_lumina)
     measures = plan.measure(outlines, slide=survey.slide.version, labels=labels, found=calculi.all, store=store)
 
-    return _measured_record(run, survey, run.compute(plan, measures), models.stored)
+    return _measured_record(run, survey, run.compute(plan, measures), models)
 
 
 def survey_slide(
@@ -112,42 +115,52 @@ def survey_slide(
     return result(submit(join_overviews, slide, overviews))
 
 
-def relabel_slide(run: SlideRun) -> SlideRecord:
-    """Apply another rule to a slide's stored probabilities."""
-    if record := run.earlier and _relabel_if_intact(run):
+def relabel_slide(models: SharedModels | None, run: SlideRun) -> SlideRecord:
+    """Apply another rule to a slide's stored probabilities, or another head to its descriptors."""
+    if record := run.earlier and _relabel_if_intact(run, models):
         return record
     raise InputError(f"The stored maps of {run.request.record.source} are gone or damaged. Run that slide again.")
 
 
-def _relabel_if_intact(run: SlideRun) -> SlideRecord | None:
-    earlier = run.earlier
+def _relabel_if_intact(run: SlideRun, models: SharedModels | None) -> SlideRecord | None:
+    earlier, asked = run.earlier, run.request.record
     assert earlier and earlier.measures
+    is_new_head = earlier.classified != asked.classified
     try:
-        restored = run.folder.run("restore_maps", restore_maps, run.files, SlideStore.open(run.results / earlier.zarr))
+        published = SlideStore.open(run.results / earlier.zarr)
+        restored = run.folder.run("restore_maps", restore_maps, run.files, published, is_new_head)
     except LostFileError:
         return None
     geometry, tissue, calculi = restored.value
-    plan = SlidePlan(TaskGraph(run.folder), Workspace(run.files, geometry, tissue), run.request.settings)
+    workspace = Workspace(run.files, geometry, tissue)
+    if is_new_head:
+        assert models
+        layout = models.stored.tissue.model.layout
+        geometry = geometry._replace(has_patterns=layout.has_patterns)
+        workspace = Workspace(run.files, geometry, tissue, layout, keeps_features=True)
+    plan = SlidePlan(TaskGraph(run.folder), workspace, run.request.settings)
     found, slide = plan.graph.constant(calculi), SlideVersion.if_still(earlier.path, earlier.fingerprint)
+    maps = plan.graph.constant(restored._replace(value=None))
 
-    labels = plan.relabel(plan.graph.constant(restored._replace(value=None)), found)
+    labels = plan.rescore(maps, models.tissue.future, found) if models and is_new_head else plan.relabel(maps, found)
     store = plan.complete_store([found])
     outlines = plan.outline(labels, store, with_lumina=run.request.settings.export_lumina)
     measures = run.compute(plan, plan.measure(outlines, slide=slide, labels=labels, found=[found], store=store))
 
-    if not all(map(math.isclose, earlier.measures.beyond_the_rule, measures.beyond_the_rule)):
+    if not is_new_head and not all(map(math.isclose, earlier.measures.beyond_the_rule, measures.beyond_the_rule)):
         run.folder.forget()  # a store of format 1 has no checksums, and shows a lost chunk only here
         return None
     measures = measures.model_copy(update=earlier.measures.model_dump(include={*FLAW_AREAS, "counts_fat"}))
-    asked = run.request.record.model_dump(include={"settings", "settings_used", "export_lumina"})
-    return earlier.model_copy(update=asked | {"measures": measures})
+    changed = asked.model_dump(include={"model", "classified", "settings", "settings_used", "export_lumina"})
+    return earlier.model_copy(update=changed | {"measures": measures})
 
 
-def _measured_record(run: SlideRun, survey: Survey, measures: Measures, models: Models) -> SlideRecord:
+def _measured_record(run: SlideRun, survey: Survey, measures: Measures, models: SharedModels) -> SlideRecord:
     record, slide, sighting = run.request.record.model_copy(), survey.slide, run.request.sighting
     if sighting and content_or_none(sighting.slide) != run.request.member.content:
         raise SlideError(f"{sighting.slide.path} has changed since the run began. Run again once it is copied.")
     record.measures = measures.model_copy(update={name: survey.flaw_mm2(kind) for name, kind in FLAW_AREAS.items()})
     record.status, record.fingerprint, record.slide_mpp = "ok", slide.fingerprint, slide.frame.slide_mpp
-    flag_slide(record, survey, models.tissue, record.given_mpp)
+    record.device = models.device
+    flag_slide(record, survey, models.stored.tissue, record.given_mpp)
     return record

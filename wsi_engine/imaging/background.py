@@ -15,3 +15,8 @@ def background_mask(bright: np.ndarray) -> np.ndarray:
     """Clean a mask of bright pixels. The result is exact at REACH pixels or more from the border."""
     blobs = runs.drop_small(runs.find_runs(bright), SMALLEST_BLOB)
     return close_disk(runs.to_mask(blobs, Box.of_shape(bright.shape)), CLOSING_RADIUS)
+
+
+def foreground_mask(bright: np.ndarray) -> np.ndarray:
+    """Return what is not background, without the margin of REACH."""
+    return ~background_mask(bright)[REACH:-REACH, REACH:-REACH]

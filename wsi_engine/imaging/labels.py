@@ -29,3 +29,4 @@ COLORS = {
     Label.CANCER: (213, 94, 0),
     Label.CALCULUS: (0, 158, 115),
 }
+PATTERN_COLORS = {Pattern.LOW: COLORS[Label.CANCER], Pattern.HIGH: (100, 10, 50)}

@@ -1,5 +1,6 @@
 """What the engine knows of a model."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
@@ -8,6 +9,9 @@ import numpy as np
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.frames import CellBox, LatticeBox, RegionBox
 from wsi_engine.imaging.stains import Stain
+
+MPP = 0.5  # of the labels, whatever the model
+WORKER_MB = 1536  # a block of `network` needs about 1.2 GB
 
 
 class Grid(NamedTuple):
@@ -19,7 +23,7 @@ class Grid(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The geometry of a model, in its own pixels."""
+    """The geometry of a model, in the pixels of the labels, and what it can tell."""
 
     mpp: float
     grids: Mapping[str, Grid]
@@ -29,6 +33,11 @@ class Layout(NamedTuple):
     overhang: int  # how far past the right and bottom edges an image is mirrored
     reach: int  # how far from a point `predict_probabilities` reads descriptors
     lattice_step: int  # `predict_probabilities` gives probabilities for every so many pixels
+    zoom: int = 1  # `extract_features` is given pixels that are so many times finer
+    keeps_glass: bool = False  # what is not tissue keeps its colors and is made transparent; otherwise it is white
+    has_glands: bool = True  # it tells epithelium from stroma; otherwise all tissue is benign or cancer
+    has_patterns: bool = False
+    memory_mb: int = WORKER_MB  # that a worker needs
 
     def feature_extent(self, image: RegionBox) -> RegionBox:
         """Return the pixels that features are extracted from: the image and its mirrored overhang."""
@@ -63,6 +72,7 @@ class Model(FeatureExtractor, Protocol):
     def predict_probabilities(self, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
         """Return the probabilities of stroma, benign and cancer, shape (rows, columns, 3).
 
+        With patterns there is a fourth: that of pattern 4 or 5, given cancer.
         A point's value must not depend on the box.
         """
 
@@ -75,3 +85,10 @@ def join_stages(epithelium: np.ndarray, cancer_if_epithelium: np.ndarray) -> np.
 
 def sigmoid(values: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * values)
+
+
+def hash_of(*contents: bytes) -> str:
+    digest = hashlib.sha256()
+    for content in contents:
+        digest.update(content)
+    return digest.hexdigest()[:16]

@@ -46,7 +46,7 @@ class GlandMap(NamedTuple):
         """Make the map from a model's probabilities as bytes, at every `step` pixels from (0, 0)."""
         cells = Box.of_shape(probabilities.shape).times(step).cells(CELL)
         rows, columns = (np.arange(size) * CELL // step for size in cells.shape)
-        return cls(cells, probabilities[rows[:, None], columns, 1:])
+        return cls(cells, probabilities[rows[:, None], columns, 1:3])
 
     @classmethod
     def join(cls, parts: Iterable["GlandMap"], pixels: Box) -> "GlandMap":

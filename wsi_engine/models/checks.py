@@ -13,7 +13,8 @@ import numpy as np
 from PIL import Image
 
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.models.network_parts import STEM_STRIDE, apply_head
+from wsi_engine.models.heads import apply_head
+from wsi_engine.models.network_parts import STEM_STRIDE
 from wsi_engine.models.runtime import run_network
 
 WEIGHTS = Path(__file__).with_name("checks.npz")

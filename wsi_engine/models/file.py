@@ -1,13 +1,12 @@
 """The model file: a zip of JSON and arrays. It is data, and loading it never runs code from it."""
 
-import hashlib
 import io
 import secrets
 import zipfile
 import zlib
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from pydantic import BaseModel, JsonValue
@@ -15,7 +14,10 @@ from pydantic import BaseModel, JsonValue
 from wsi_engine import __version__
 from wsi_engine.common.errors import ModelError
 from wsi_engine.common.files import replacing
+from wsi_engine.models.base import hash_of
 from wsi_engine.models.calculi import CalculusModel
+from wsi_engine.models.encoder import EncoderModel
+from wsi_engine.models.imported import ImportedModel
 from wsi_engine.models.network import NetworkModel
 from wsi_engine.models.texture import TextureModel
 
@@ -23,11 +25,12 @@ FORMAT_VERSION = 2  # format 1 lacks some settings, whose defaults give its mean
 SUFFIX = ".wsimodel"
 BUNDLED = Path(__file__).parent / "bundled"
 DEFAULT_MODEL = "network"
-LARGEST_MODEL_BYTES = 500 * 2**20  # unpacked
+LARGEST_MODEL_BYTES = 2000 * 2**20  # unpacked
+LARGEST_PACKED_BYTES = 50 * 2**20  # larger arrays are floats, which take long to pack and hardly shrink
 
-TissueModel = TextureModel | NetworkModel
+TissueModel = TextureModel | NetworkModel | ImportedModel | EncoderModel
 AnyModel = TissueModel | CalculusModel
-KINDS: dict[str, type[AnyModel]] = {kind.kind: kind for kind in (TextureModel, NetworkModel, CalculusModel)}
+KINDS: dict[str, type[AnyModel]] = {kind.kind: kind for kind in get_args(AnyModel)}
 
 
 class Provenance(BaseModel):
@@ -83,7 +86,9 @@ def save_model(path: Path, model: AnyModel, provenance: Provenance) -> None:
         members[f"{name}.npy"] = buffer.getvalue()
     with replacing(path) as partial_file, zipfile.ZipFile(partial_file, "w") as archive:
         for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+            archive.writestr(
+                zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED * (len(content) < LARGEST_PACKED_BYTES)
+            )
 
 
 def require_replaceable(path: Path) -> None:
@@ -99,11 +104,7 @@ def bundled_names() -> list[str]:
 @cache
 def bundled_hashes() -> dict[str, str]:
     """Return the name of each bundled model, by the hash of its file."""
-    return {_hash((BUNDLED / f"{name}{SUFFIX}").read_bytes()): name for name in bundled_names()}
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+    return {hash_of((BUNDLED / f"{name}{SUFFIX}").read_bytes()): name for name in bundled_names()}
 
 
 def load_model(model: ModelLike | None = None) -> StoredModel[AnyModel]:
@@ -184,7 +185,7 @@ def read_model(content: bytes, path: Path) -> StoredModel[AnyModel]:
                 if name.endswith(".npy")
             }
         model = KINDS[header.kind].from_parts(header.settings, arrays)
-        return StoredModel(model, header.provenance, _hash(content), content)
+        return StoredModel(model, header.provenance, hash_of(content), content)
     except MemoryError as error:
         raise ModelError(f"{path} needs more memory than is free. Close other programs, or check the file.") from error
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError, KeyError, ValueError, RuntimeError) as error:

@@ -19,16 +19,20 @@ LARGEST_LATTICE_SIDE = 320  # points scored at once; it bounds the memory of int
 def box_features(
     model: FeatureExtractor, read: Callable[[Box], np.ndarray], image: RegionBox, box: RegionBox, stain: Stain
 ) -> Features:
-    """Extract a box's features with its real neighbors as context, mirrored only at the image's edge."""
-    return model.extract_features(read_mirrored(read, image, box.grow(model.layout.context)), stain)
+    """Extract a box's features with its real neighbors as context, mirrored only at the image's edge.
+
+    `read` gives pixels that are as much finer as the model's zoom says.
+    """
+    context, zoom = model.layout.context, model.layout.zoom
+    return model.extract_features(read_mirrored(read, image.times(zoom), box.grow(context).times(zoom)), stain)
 
 
 class ImageFeatures:
-    """The descriptors of an image that fits in memory."""
+    """The descriptors of an image that fits in memory. Its pixels are those that the model reads."""
 
     def __init__(self, model: FeatureExtractor, rgba: np.ndarray, stain: Stain) -> None:
         layout = model.layout
-        self.image = Box.of_shape(rgba.shape)
+        self.image = Box.of_shape(rgba.shape).cells(layout.zoom)
         extent = layout.feature_extent(self.image)
         self._foreground = np.empty(self.image.shape, bool)
         self._grids = {
@@ -51,7 +55,7 @@ class ImageFeatures:
 
 class Prediction(NamedTuple):
     labels: np.ndarray
-    probabilities: np.ndarray  # bytes, shape (rows, columns, 3)
+    probabilities: np.ndarray  # bytes, shape (rows, columns, 3), or 4 with patterns
     points: LatticeBox  # the lattice points that `probabilities` covers
 
 
@@ -71,7 +75,7 @@ def points_around(box: RegionBox, image: RegionBox, step: int) -> LatticeBox:
 
 def lattice_probabilities(model: Model, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
     """Return probabilities as bytes, which is how they are stored."""
-    probabilities = np.empty((*points.shape, 3), np.uint8)
+    probabilities = np.empty((*points.shape, 3 + model.layout.has_patterns), np.uint8)
     for block in Box.of_shape(points.shape).blocks(LARGEST_LATTICE_SIDE):
         part = block.shift(points.left, points.top).clip(points)
         probabilities[part.relative_to(points).slices] = np.rint(model.predict_probabilities(descriptors, part) * 255)
@@ -83,7 +87,7 @@ def paint(
 ) -> np.ndarray:
     """Return the labels of a box, shape (height, width), from the probabilities at the `points_around` it."""
     rows, columns = np.subtract(box.cells(step).shape, probabilities.shape[:2]) + 1
-    stroma, benign, cancer = np.pad(probabilities, ((0, rows), (0, columns), (0, 0)), "edge").transpose(2, 0, 1)
+    stroma, benign, cancer = np.pad(probabilities, ((0, rows), (0, columns), (0, 0)), "edge").transpose(2, 0, 1)[:3]
     leads = np.stack([benign.astype(np.int32) + cancer - stroma, cancer_lead(benign, cancer, threshold)], axis=-1)
     return _paint(leads, step, box.left % step, box.top % step, np.ascontiguousarray(foreground))
 

@@ -1,6 +1,7 @@
 """The `network` model: a small network draws the glands, a judge describes them too, and a linear head scores both."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -9,28 +10,23 @@ from wsi_engine.imaging import background, pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.exposure import bright_pixels, standardize
 from wsi_engine.imaging.frames import LatticeBox
-from wsi_engine.imaging.interpolation import Taps, gaussian_taps, interpolate, linear_taps, sum_taps
 from wsi_engine.imaging.stains import Stain, bright_mask
-from wsi_engine.models.base import FeatureMaps, Features, Grid, Layout, join_stages, sigmoid
+from wsi_engine.models.base import MPP, FeatureMaps, Features, Grid, Layout, hash_of
+from wsi_engine.models.heads import GRID, LATTICE_STEP, TISSUE_GRID, head_probabilities, head_reach, require_head
 from wsi_engine.models.network_parts import (
     CELL,
-    MPP,
     PACKED,
     STRIDE,
     GlandPart,
     GlandShape,
     JudgePart,
     JudgeShape,
-    apply_head,
     network_input,
 )
 from wsi_engine.models.runtime import self_contained
 from wsi_engine.settings import NetworkSettings
 
-GRID, TISSUE_GRID = "descriptors", "tissue_pixels"
 BLOCK = 4800  # pixels; about so many are described at once
-LATTICE_STEP = 16
-FOCUS_UM, FOCUS_CELLS = 150.0, 4  # the SD of a gland's wider context, which is summed in squares of so many cells
 
 
 class NetworkHeader(NetworkSettings):
@@ -42,25 +38,23 @@ class NetworkHeader(NetworkSettings):
 
 
 class NetworkModel:
-    """`head` has a row for epithelium, one for cancer if epithelium, and perhaps one for pattern 4 or 5 if cancer.
-
-    A row holds a weight for each descriptor of the gland network, then for each of the judge, then a bias.
-    """
+    """Each row of `head` has the weights for the gland network's descriptors first, and then those for the judge's."""
 
     kind = "network"
 
     def __init__(self, settings: NetworkHeader, arrays: Mapping[str, np.ndarray]) -> None:
         self.settings, self.arrays, self.head = settings, dict(arrays), arrays["head"]
         self.glands, self.judge = GlandPart(settings.glands, self_contained(arrays["onnx"])), None
-        length, alignment, rows = settings.glands.descriptors, STRIDE, 2 + (len(self.head) > 2)
+        length, alignment = settings.glands.descriptors, STRIDE
         if settings.judge:
             self.judge = JudgePart(
                 settings.judge, self_contained(arrays["judge.onnx"]), arrays["gate"], arrays["stroma"]
             )
-            _require_fit(self.judge.gate, (2 + (len(self.judge.gate) > 2), length + 1), np.float32)
-            _require_fit(self.judge.stroma, (settings.judge.descriptors,), np.uint8)
+            require_head(self.judge.gate, length)
+            if (self.judge.stroma.shape, self.judge.stroma.dtype) != ((settings.judge.descriptors,), np.uint8):
+                raise ValueError("its stroma does not fit its descriptors")
             length, alignment = length + settings.judge.descriptors, settings.judge.window
-        _require_fit(self.head, (rows, length + 1), np.float32)
+        require_head(self.head, length)
         self.layout = Layout(
             mpp=MPP,
             grids={GRID: Grid(CELL, length, "uint8"), TISSUE_GRID: Grid(CELL, 1, "uint8")},
@@ -68,8 +62,9 @@ class NetworkModel:
             block_size=BLOCK // (2 * alignment) * 2 * alignment,
             context=settings.glands.context,
             overhang=0,
-            reach=round(2.5 * max(settings.smoothing_um, FOCUS_UM * (settings.focus_weight > 0)) / MPP) + 128,
+            reach=head_reach(settings, self.head, CELL),
             lattice_step=LATTICE_STEP,
+            has_patterns=len(self.head) > 2,
         )
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -78,6 +73,12 @@ class NetworkModel:
     @classmethod
     def from_parts(cls, settings: Mapping[str, object], arrays: Mapping[str, np.ndarray]) -> "NetworkModel":
         return cls(NetworkHeader.model_validate(settings), arrays)
+
+    @cached_property
+    def extractor(self) -> str:
+        """A hash of all that decides its descriptors."""
+        shapes = self.settings.model_dump_json(exclude=set(NetworkSettings.model_fields)).encode()
+        return hash_of(shapes, *(array.tobytes() for name, array in sorted(self.arrays.items()) if name != "head"))
 
     def adjusted(self, settings: NetworkSettings, head: np.ndarray | None = None) -> "NetworkModel":
         """Return the same networks with other settings, and perhaps another head."""
@@ -103,7 +104,7 @@ class NetworkModel:
             bright = bright_pixels(rgba, near)
         else:
             bright = bright_mask(rgba, near, stain)
-        foreground = ~background.background_mask(bright)[box.relative_to(near).slices]
+        foreground = background.foreground_mask(bright)
         rows = foreground.view(np.uint8).reshape(-1, CELL, box.width).sum(axis=1, dtype=np.uint8)
         tissue = rows.reshape(len(rows), -1, CELL).sum(axis=2, dtype=np.uint8, keepdims=True)
         packed = network_input(np.ascontiguousarray(pixels.as_words(rgba)))
@@ -115,41 +116,4 @@ class NetworkModel:
         return Features(foreground, {GRID: descriptors, TISSUE_GRID: tissue})
 
     def predict_probabilities(self, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
-        """Apply the head, and average the log-odds of cancer over the epithelium of the gland and the focus."""
-        settings, cells = self.settings, descriptors.image.cells(CELL)
-        ys, xs = ((np.arange(*ends) * LATTICE_STEP + 0.5) / CELL - 0.5 for ends in (points[1::2], points[::2]))
-        axes = (ys, cells.bottom - 1), (xs, cells.right - 1)
-        box = points.times(LATTICE_STEP).grow(self.layout.reach).cells(CELL).clip(cells)
-        near = [linear_taps(positions, last) for positions, last in axes]
-        gland = [gaussian_taps(positions, settings.smoothing_um / MPP / CELL, last) for positions, last in axes]
-
-        def blend(values: np.ndarray, taps: Sequence[Taps]) -> np.ndarray:
-            return interpolate(values, taps[0], taps[1], box.top, box.left)
-
-        logits = apply_head(descriptors.grid(GRID, box), self.head)
-        weight = (sigmoid(logits[..., :1]) + np.float32(1e-3)) * descriptors.grid(TISSUE_GRID, box)  # none for lumens
-        votes = np.concatenate([weight * logits[..., 1:2], weight], axis=2)
-        cancer = _mean_vote(blend(votes, gland))
-        if settings.focus_weight:
-            focus, squares = zip(*(_focus_taps(*axis) for axis in axes), strict=True)
-            summed = blend(votes, squares)
-            wider = _mean_vote(interpolate(summed, focus[0], focus[1], focus[0].start, focus[1].start))
-            cancer += settings.focus_weight * (wider - cancer)
-        epithelium = blend(logits[..., :1], near)[..., 0]
-        return join_stages(sigmoid(epithelium), sigmoid(settings.cancer_slope * cancer + settings.cancer_bias))
-
-
-def _focus_taps(positions: np.ndarray, last: int) -> tuple[Taps, Taps]:
-    """Return, along one axis, the wide Gaussian over squares of FOCUS_CELLS, and the sums that make the squares."""
-    in_squares = (positions + 0.5) / FOCUS_CELLS - 0.5
-    gaussian = gaussian_taps(in_squares, FOCUS_UM / MPP / CELL / FOCUS_CELLS, last // FOCUS_CELLS)
-    return gaussian, sum_taps(gaussian.start, gaussian.stop, FOCUS_CELLS, last)
-
-
-def _mean_vote(votes: np.ndarray) -> np.ndarray:
-    return votes[..., 0] / np.maximum(votes[..., 1], 1e-12)
-
-
-def _require_fit(array: np.ndarray, shape: tuple[int, ...], dtype: type) -> None:
-    if array.shape != shape or array.dtype != dtype or not np.isfinite(array).all():
-        raise ValueError("its classifier does not fit its descriptors")
+        return head_probabilities(self.head, self.settings, self.layout, descriptors, points)

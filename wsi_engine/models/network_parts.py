@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.jit import kernel
 from wsi_engine.models.base import sigmoid
+from wsi_engine.models.heads import apply_head
 from wsi_engine.models.runtime import run_network
 
-MPP = 0.5
 INPUT_SHRINK = 2  # both parts read 1 µm pixels
 STEM_STRIDE = 3
 PACKED = INPUT_SHRINK * STEM_STRIDE  # pixels to a point of `network_input`
@@ -95,27 +95,3 @@ def network_input(words: np.ndarray) -> np.ndarray:
             for x in range(STEM_STRIDE):
                 target[column, first + x] = line[column * STEM_STRIDE + x]
     return packed.view(np.uint8)
-
-
-def apply_head(descriptors: np.ndarray, head: np.ndarray) -> np.ndarray:
-    """Turn descriptors along the last axis into a logit for each row of the head."""
-    rows = np.ascontiguousarray(descriptors).reshape(-1, descriptors.shape[-1])
-    return _apply_head(rows, np.ascontiguousarray(head)).reshape(*descriptors.shape[:-1], len(head))
-
-
-@kernel
-def _apply_head(descriptors: np.ndarray, head: np.ndarray) -> np.ndarray:
-    """Multiply cell by cell. In a BLAS product, a cell's logits would depend on the other cells."""
-    logits = np.empty((len(descriptors), len(head)), np.float32)
-    for top in range(0, len(head), 3):  # three sums at a time keep the processor busy
-        rows = top, min(top + 1, len(head) - 1), min(top + 2, len(head) - 1)
-        first, second, third = head[rows[0]], head[rows[1]], head[rows[2]]
-        for cell in range(len(descriptors)):
-            a, b, c = first[-1], second[-1], third[-1]
-            for index in range(descriptors.shape[1]):
-                value = np.float32(descriptors[cell, index])
-                a += first[index] * value
-                b += second[index] * value
-                c += third[index] * value
-            logits[cell, rows[0]], logits[cell, rows[1]], logits[cell, rows[2]] = a, b, c
-    return logits

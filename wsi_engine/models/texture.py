@@ -16,6 +16,7 @@ from wsi_engine.settings import TextureSettings
 
 class TextureModel(TextureExtractor):
     kind = "texture"
+    extractor = ""  # its descriptors are not scored again
 
     def __init__(self, settings: TextureSettings, svm: Svm, forest: Forest) -> None:
         super().__init__(settings)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from wsi_engine.models.file import bundled_hashes
+from wsi_engine.results.patterns import GROUP_LIMITS
 from wsi_engine.study.cases import Study
 from wsi_engine.study.rows import StudySlide
 
@@ -30,6 +31,13 @@ def methods_paragraph(study: Study) -> str:
         f"and left out glass, {'fat, ' * (not any(each.measures.counts_fat for each in slides if each.measures))}"
         "pen marks and ink."
     )
+    if on_gpu := sum(slide.device == "cuda" for slide in slides):
+        sentences.append(f"For {_count(on_gpu, 'slide')}, the network ran on a GPU.")
+    if any(case.estimated_grade_group for case in study.cases):
+        sentences.append(
+            "Tumor was divided into Gleason pattern 3 and pattern 4 or 5, and the Grade Group was estimated from the "
+            "latter's share, with cut-offs at {}, {} and {}%.".format(*GROUP_LIMITS)
+        )
     if any(slide.weight != 1 for slide in slides):
         sentences.append("Levels of one block, and serial sections on one slide, were averaged.")
     if reviewed := sum(bool(slide.reviewed) for slide in slides):
@@ -47,12 +55,15 @@ def methods_paragraph(study: Study) -> str:
 
 def _way_in_words(subject: str, slide: StudySlide) -> str:
     name, used = bundled_hashes().get(slide.model), slide.settings_used
-    model = f"the bundled model '{name}'" if name else f"a {slide.model_kind} model"
+    model = f"the bundled model '{name}'" if name else f"a model of the kind '{slide.model_kind}'"
+    has_glands = slide.measures and slide.measures.cancer_mm2 is not None
+    classes, called = ("stroma, benign epithelium or cancer", "epithelium") if has_glands else ("cancer or not", "it")
+    parts = "glands, their lumens and the stroma between glands" if has_glands else "and the tissue between parts"
     return (
-        f"{subject} was classified as stroma, benign epithelium or cancer by {model} (SHA-256 beginning {slide.model}; "
-        f"method version {slide.method}), and epithelium was called cancer above a probability of "
-        f"{used['cancer_threshold']:g}. Tumor comprised the cancer glands, their lumens and the stroma between glands "
-        f"less than {used['merge_distance_um']:g} µm apart, without benign glands and without foci under "
+        f"{subject} was classified as {classes} by {model} (SHA-256 beginning {slide.model}; "
+        f"method version {slide.method}), and {called} was called cancer above a probability of "
+        f"{used['cancer_threshold']:g}. Tumor comprised the cancer {parts} less than {used['merge_distance_um']:g} µm "
+        f"apart, without benign {'glands' if has_glands else 'tissue'} and without foci under "
         f"{used['smallest_focus_mm2']:g} mm²."
     )
 

@@ -15,6 +15,7 @@ from wsi_engine import __version__
 from wsi_engine.common.files import replacing
 from wsi_engine.imaging.labels import COLORS, Label
 from wsi_engine.results.pictures import FLAW_COLORS, PALETTE
+from wsi_engine.vectors.geojson import PATTERNS
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("wsi_engine.reports"), autoescape=True, undefined=jinja2.StrictUndefined
@@ -25,6 +26,7 @@ _TEMPLATES.tests["contains"] = operator.contains
 _TEMPLATES.globals.update(
     version=__version__,
     legend={label.name.lower(): f"#{bytes(COLORS[label]).hex()}" for label in Label if label},
+    patterns={kind.name.lower(): f"#{bytes(kind.color).hex()}" for kind in PATTERNS.values()},
     flaws={kind.name.lower(): f"#{bytes(color).hex()}" for kind, color in FLAW_COLORS.items()},
 )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, get_args
+from typing import Any
 
 import zarr
 
@@ -13,13 +13,13 @@ from wsi_engine.results.features import StoredFeatures
 from wsi_engine.results.pyramids import LEVEL_FACTOR
 from wsi_engine.results.store import CALCULI, CHECKSUMS, DESCRIPTORS, FORMAT_VERSION, MapName, SlideStore
 
-BRIGHTEST = {"labels": max(Label).value, "probabilities": 255, "tissue": 1, "lumina": 1, "quality": max(Quality).value}
+BRIGHTEST = {"labels": max(Label).value, "tissue": 1, "lumina": 1, "quality": max(Quality).value}
 
 
 def write_metadata(store: SlideStore, kept_features: Sequence[StoredFeatures]) -> None:
     """Write the metadata of every group and array."""
     with _root_group(store.files) as root:
-        for name in get_args(MapName):
+        for name in store.geometry.maps:
             _declare_pyramid(root if name == "labels" else root.create_group(name), store, name)
         for document in (CALCULI, CHECKSUMS):
             root.create_group(document.partition("/")[0])
@@ -59,7 +59,7 @@ def _declare_pyramid(group: zarr.Group, store: SlideStore, name: MapName) -> Non
     axes += [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"]
     channel = "label" if name == "labels" else name
     colors = {label.name.lower(): COLORS[label] for label in TISSUE_CLASSES} if has_channels else {channel: (255,) * 3}
-    window = {"min": 0, "max": 255, "start": 0, "end": BRIGHTEST[name]}
+    window = {"min": 0, "max": 255, "start": 0, "end": BRIGHTEST.get(name, 255)}
     channels = [
         {"label": label, "color": bytes(color).hex().upper(), "active": True, "window": window}
         for label, color in colors.items()

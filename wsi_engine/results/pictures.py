@@ -8,7 +8,7 @@ import shapely
 from PIL import Image, ImageDraw, ImageFont
 
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.imaging.labels import COLORS, Label
+from wsi_engine.imaging.labels import COLORS, PATTERN_COLORS, Label, Pattern
 from wsi_engine.imaging.quality import Quality
 from wsi_engine.results.store import SlideStore
 from wsi_engine.slides.handles import SlideVersion
@@ -40,6 +40,9 @@ def draw_map(store: SlideStore, tissue: Polygons, tumors: Polygons) -> Image.Ima
         store.sample("quality", extent.cells(shrink), shrink),
     )
     rgb = PALETTE.take(labels, axis=0)
+    if store.geometry.has_patterns:
+        is_high = store.sample("patterns", extent.cells(shrink), shrink) > 127
+        rgb[is_high & (labels == Label.CANCER)] = PATTERN_COLORS[Pattern.HIGH]
     rgb[flaws > 0] = FLAW_PALETTE[flaws[flaws > 0]]
     size_mm = np.multiply(extent[2:], frame.mpp) / 1000
     pixels_per_mm = MAP_SIDE / size_mm.max()

@@ -1,6 +1,7 @@
 """What is known of each slide. Tables and reports are made from these records."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,17 +22,23 @@ class Focus:
     greatest_dimension_mm: float
     box: tuple[int, int, int, int]  # in the GeoJSON's pixels
     certainty: float | None = None  # the mean probability of cancer in its cancer glands
+    pattern3_mm2: float | None = None
+    pattern45_mm2: float | None = None
 
     @classmethod
-    def of_polygons(cls, polygons: Polygons, mpp: tuple[float, float]) -> list["Focus"]:
-        """Measure polygons in pixels of `mpp` µm, and return the largest first."""
+    def of_polygons(
+        cls, polygons: Polygons, mpp: tuple[float, float], shares: Sequence[tuple[float, float]] | None = None
+    ) -> list["Focus"]:
+        """Measure polygons in pixels of `mpp` µm, in their order. `shares` are those of the two patterns in each."""
         foci = []
         for polygon in polygons:
             corners = shapely.get_coordinates(polygon.convex_hull) * mpp / 1000
             span = np.linalg.norm(corners[:, None] - corners, axis=2).max()
             left, top, right, bottom = map(int, polygon.bounds)
             foci.append(cls(polygon.area * mpp[0] * mpp[1] / 1e6, float(span), (left, top, right, bottom)))
-        return sorted(foci, key=lambda focus: -focus.area_mm2)
+        for focus, (low, high) in zip(foci, shares or (), strict=False):
+            focus.pattern3_mm2, focus.pattern45_mm2 = low * focus.area_mm2, high * focus.area_mm2
+        return foci
 
 
 class Review(BaseModel):
@@ -45,6 +52,7 @@ class Review(BaseModel):
     foci: list[Focus]
     # Format 1 lacks the rest, and keeps the model's areas of stroma and epithelium.
     labelled: dict[str, int | float] = {}  # the model's stroma, epithelium and calculi, divided by the outlines
+    is_graded: bool = False
     regions: list[int] | None = None  # the scanned regions that were reviewed, from 0; the others keep the model's
     request: str | None = None  # of the result that these figures were worked out with
     files: list[str] = []  # hashes of the files that it was taken from
@@ -54,7 +62,7 @@ class Review(BaseModel):
         return self.request in (None, record.request)
 
     def applied_to(self, measures: "Measures") -> "Measures":
-        figures = {name: getattr(self, name) for name in ("tissue_mm2", "tumor_mm2", "foci")}
+        figures = {name: getattr(self, name) for name in ("tissue_mm2", "tumor_mm2", "foci", "is_graded")}
         figures["excluded_mm2"] = measures.excluded_mm2 + self.outlined_away_mm2
         figures["tumor_range_mm2"] = self.tumor_mm2, self.tumor_mm2
         return measures.model_copy(update=figures | self.labelled)
@@ -63,10 +71,10 @@ class Review(BaseModel):
 class Measures(BaseModel):
     tissue_mm2: float
     tumor_mm2: float
-    stroma_mm2: float
-    benign_mm2: float
-    cancer_mm2: float
-    calculi: int
+    stroma_mm2: float | None  # these four need a model that draws glands
+    benign_mm2: float | None
+    cancer_mm2: float | None
+    calculi: int | None
     foci: list[Focus]
     size_mm: tuple[float, float]  # of the bounds
     tumor_range_mm2: tuple[float, float]  # over the range of the cancer threshold
@@ -74,6 +82,14 @@ class Measures(BaseModel):
     blurred_mm2: float = 0
     fat_mm2: float = 0
     counts_fat: bool = True  # as tissue; only method 1 does
+    is_graded: bool = False  # its foci have patterns
+
+    @property
+    def pattern_mm2(self) -> tuple[float | None, float | None]:
+        """The areas of pattern 3, and of 4 or 5."""
+        if not self.is_graded:
+            return None, None
+        return sum(each.pattern3_mm2 or 0 for each in self.foci), sum(each.pattern45_mm2 or 0 for each in self.foci)
 
     @property
     def with_and_without_fat(self) -> tuple[float, float]:
@@ -84,7 +100,8 @@ class Measures(BaseModel):
     @property
     def beyond_the_rule(self) -> tuple[float, ...]:
         """The figures that no tumor rule changes."""
-        return self.tissue_mm2, self.stroma_mm2, self.benign_mm2 + self.cancer_mm2, self.calculi
+        epithelium = (self.benign_mm2 or 0) + (self.cancer_mm2 or 0)
+        return self.tissue_mm2, self.stroma_mm2 or 0, epithelium, self.calculi or 0
 
     @property
     def shown_foci(self) -> dict[str, int]:
@@ -118,7 +135,9 @@ class SlideRecord(BaseModel):
     outline_ids: list[str] = []  # how the ids of Tissue and Tumor begin, in this result and all earlier ones
     is_first_result: bool = False
     classified: str = ""  # hash of all that went into its probabilities, which serve again under another rule
+    described: str = ""  # the same of its descriptors, if they are kept; they serve again under another head
     export_lumina: bool = False
+    device: str = "cpu"  # that ran its network
 
     @property
     def path(self) -> Path:

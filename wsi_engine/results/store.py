@@ -1,7 +1,7 @@
-"""A slide's zarr store: pyramids of labels, probabilities, tissue, lumina and quality, and the calculi."""
+"""A slide's zarr store: pyramids of labels, probabilities, patterns, tissue, lumina and quality, and the calculi."""
 
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import orjson
@@ -21,12 +21,14 @@ from wsi_engine.slides.view import Frame
 
 FORMAT_VERSION = 2  # format 1 has no checksums, and holds the calculi as an array
 OUTLINE_SHRINK = LEVEL_FACTOR  # the tissue mask and all outlines lie on level 1 of the labels
+COARSE_SHRINK = OUTLINE_SHRINK * LEVEL_FACTOR
 OUTLINE_BLOCK = 2048
 DESCRIPTORS = "descriptors"
 NEW_STORE, NEW_OBJECTS = "maps.zarr", "objects"  # a store and the stem of its GeoJSON files, until they are published
 CHECKSUMS, CALCULI = "checksums/.zattrs", "calculi/.zattrs"
 
-MapName = Literal["labels", "probabilities", "tissue", "lumina", "quality"]
+MapName = Literal["labels", "probabilities", "patterns", "tissue", "lumina", "quality"]
+ON_LATTICE = "probabilities", "patterns"
 
 
 class Geometry(NamedTuple):
@@ -39,6 +41,12 @@ class Geometry(NamedTuple):
     lattice_step: int
     tile: int  # the side of a chunk of labels
     batch: int  # the side of the square of tiles that one task writes
+    has_glands: bool = True  # as in the model's Layout
+    has_patterns: bool = False
+
+    @property
+    def maps(self) -> list[MapName]:
+        return [name for name in get_args(MapName) if name != "patterns" or self.has_patterns]
 
     def lattice_corner(self, region: LabelBox) -> tuple[int, int]:
         """Return where a region's first probability is stored: the nearest point that leaves room for the others."""
@@ -49,12 +57,12 @@ class Geometry(NamedTuple):
 
     def shrink(self, name: MapName) -> int:
         """Return how many pixels of the labels make the side of a map's finest pixel."""
-        return {"labels": 1, "probabilities": self.lattice_step}.get(name, OUTLINE_SHRINK)
+        return 1 if name == "labels" else self.lattice_step if name in ON_LATTICE else OUTLINE_SHRINK
 
     def placement(self, name: MapName, level: int) -> tuple[tuple[float, float], tuple[float, float]]:
         """Return a level's pixel size, and its first sample's offset from that of the labels, as x and y in µm."""
         x, y = self.frame.coarser(self.shrink(name)).mpp
-        center = 0 if name in ("labels", "probabilities") else (OUTLINE_SHRINK - 1) / 2 / OUTLINE_SHRINK
+        center = 0 if name in ("labels", *ON_LATTICE) else (OUTLINE_SHRINK - 1) / 2 / OUTLINE_SHRINK
         factor, offset = LEVEL_FACTOR**level, center + first_sample(level)
         return (x * factor, y * factor), (x * offset, y * offset)
 
@@ -72,7 +80,7 @@ class SlideStore(NamedTuple):
             own = orjson.loads((path / ".zattrs").read_bytes())["wsi_engine"]
             if own["format"] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer wsi-engine. Upgrade wsi-engine to use it.")
-            geometry = TypeAdapter(Geometry).validate_python([own[name] for name in Geometry._fields])
+            geometry = TypeAdapter(Geometry).validate_python([own[name] for name in Geometry._fields if name in own])
             if own["format"] == 1:
                 return cls(CheckedFolder(path, {}, is_listed=False), geometry)
             return cls(CheckedFolder(path, orjson.loads((path / CHECKSUMS).read_bytes())["crc32"]), geometry)
@@ -83,9 +91,9 @@ class SlideStore(NamedTuple):
         geometry, extent = self.geometry, self.geometry.extent.cells(self.geometry.shrink(name))
         if name == "labels":
             return Pyramid.lay_out(self.files, extent, block=geometry.batch, tile=geometry.tile)
-        if name == "probabilities":
-            block = geometry.batch // geometry.lattice_step
-            return Pyramid.lay_out(self.files.below(name), extent, block=block, channels=len(TISSUE_CLASSES))
+        if name in ON_LATTICE:
+            block, channels = geometry.batch // geometry.lattice_step, len(TISSUE_CLASSES) * (name == "probabilities")
+            return Pyramid.lay_out(self.files.below(name), extent, block=block, channels=channels)
         return Pyramid.lay_out(self.files.below(name), extent, block=OUTLINE_BLOCK)
 
     def read(self, name: MapName, level: int, box: Box | None = None) -> np.ndarray:
@@ -95,7 +103,7 @@ class SlideStore(NamedTuple):
     def sample(self, name: MapName, box: Box, shrink: int) -> np.ndarray:
         """Return a box of a map, on a grid `shrink` times coarser than the labels."""
         step = self.geometry.shrink(name)
-        to_center = step // 2 if name == "probabilities" else 0  # these lie at the corners of their pixels
+        to_center = step // 2 if name in ON_LATTICE else 0  # these lie at the corners of their pixels
         ys, xs = (((np.arange(*ends) + 0.5) * shrink + to_center) // step for ends in (box[1::2], box[::2]))
         return self.pyramid(name).sample(ys, xs, shrink / step)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_engine.imaging import pixels
-from wsi_engine.imaging.boxes import Box, ceil_div, paste
+from wsi_engine.imaging.boxes import Box, ceil_div, paste, read_mirrored
 from wsi_engine.imaging.frames import LabelBox, RegionBox, ScanBox
 from wsi_engine.slides.colors import srgb_table, to_srgb
 from wsi_engine.slides.planes import ArrayPlane, Plane, Region, ResampledPlane
@@ -31,7 +31,7 @@ class Frame(NamedTuple):
         x, y = (_snap(mpp / side) for side in slide_mpp)
         return cls((x, y), slide_mpp)
 
-    def coarser(self, factor: int) -> "Frame":
+    def coarser(self, factor: float) -> "Frame":
         return Frame((self.downsample[0] * factor, self.downsample[1] * factor), self.slide_mpp)
 
     @property
@@ -106,11 +106,11 @@ def _level_downsample(full: Box, level: Box) -> tuple[float, float]:
     return full.width / level.width, full.height / level.height
 
 
-def resample_image(rgba: np.ndarray, mpp: float, model_mpp: float) -> tuple[np.ndarray, Frame]:
-    """Return an image in memory, resampled exactly as a slide's region would be."""
-    frame = Frame.near(model_mpp, (mpp, mpp))
-    plane = _plane(Region(Box.of_shape(rgba.shape), [ArrayPlane(rgba)]), frame)
-    return plane.read(plane.extent), frame
+def resample_image(rgba: np.ndarray, mpp: float, model_mpp: float, zoom: int = 1) -> tuple[np.ndarray, Frame]:
+    """Return an image in memory, resampled exactly as a slide's region would be, but `zoom` times finer."""
+    frame, whole = Frame.near(model_mpp, (mpp, mpp)), Box.of_shape(rgba.shape)
+    plane = _plane(Region(whole, [ArrayPlane(rgba)]), frame.coarser(1 / zoom))
+    return read_mirrored(plane.read, plane.extent, frame.place(whole).times(zoom)), frame
 
 
 def resize_labels(labels: np.ndarray, shape: tuple[int, ...], ratio: tuple[float, float]) -> np.ndarray:

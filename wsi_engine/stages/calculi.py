@@ -47,5 +47,7 @@ def find_calculi(
     """Store a block's lumina, and return its calculi. `glands` cover the tissue of its surroundings."""
     mask, bodies = block_candidates(survey, block)
     workspace.store.pyramid("lumina").write_block(block, mask.view(np.uint8))
+    if not workspace.geometry.has_glands:  # nothing then tells a calculus from a secretion in cancer
+        return []
     with feature_view(survey) as view:
         return model.select(bodies, view.read, GlandMap.join(glands, surroundings(block)))

@@ -44,7 +44,7 @@ def predict_batch(workspace: Workspace, model: Model, batch: LabelBox) -> GlandM
     """Store a batch's probabilities, and return where its glands are."""
     geometry, step = workspace.geometry, workspace.geometry.lattice_step
     lattice = batch.cells(step)
-    probabilities = np.zeros((*lattice.shape, len(TISSUE_CLASSES)), np.uint8)
+    probabilities = np.zeros((*lattice.shape, len(TISSUE_CLASSES) + geometry.has_patterns), np.uint8)
     near_tissue = _near_tissue(workspace.tissue, lattice, step)
     wanted = runs.bounds(runs.find_runs(near_tissue, lattice.left, lattice.top))
     for index, region in enumerate(geometry.regions):
@@ -53,7 +53,9 @@ def predict_batch(workspace: Workspace, model: Model, batch: LabelBox) -> GlandM
         if not points.is_empty:
             paste(probabilities, lattice, lattice_probabilities(model, features, points), points.shift(x, y))
     probabilities *= near_tissue[..., None]
-    workspace.store.pyramid("probabilities").write_block(lattice, probabilities)
+    workspace.store.pyramid("probabilities").write_block(lattice, probabilities[..., :3])
+    if geometry.has_patterns:
+        workspace.store.pyramid("patterns").write_block(lattice, probabilities[..., 3])
     return GlandMap.sample(probabilities, step).placed_at(batch)
 
 

@@ -6,13 +6,12 @@ from functools import partial
 import numpy as np
 
 from wsi_engine.imaging import pixels, runs
-from wsi_engine.imaging.boxes import Box
+from wsi_engine.imaging.boxes import Box, read_mirrored
 from wsi_engine.imaging.frames import LabelBox, RegionBox
 from wsi_engine.imaging.runs import Runs
 from wsi_engine.models.base import Layout, Model
 from wsi_engine.models.inference import box_features
 from wsi_engine.results.store import OUTLINE_SHRINK
-from wsi_engine.slides.view import View
 from wsi_engine.stages.survey import Survey, tissue_bounds
 from wsi_engine.stages.workspace import Workspace
 
@@ -34,16 +33,23 @@ def feature_blocks(tissue: Runs, layout: Layout, region: LabelBox) -> Iterator[t
 
 def extract_features(workspace: Workspace, survey: Survey, model: Model, region: int, box: RegionBox) -> None:
     """Read a box of one scanned region, with its context, and store its features."""
-    slide, stored = survey.slide, workspace.features(region)
-    with slide.version.view(slide.frame) as view:
-        read = partial(read_tissue, view, survey.tissue, region)
-        stored.write(box, box_features(model, read, image=stored.image, box=box, stain=survey.stain))
+    stored = workspace.features(region)
+    read = partial(read_tissue, survey, model.layout, region)
+    stored.write(box, box_features(model, read, image=stored.image, box=box, stain=survey.stain))
 
 
-def read_tissue(view: View, tissue: Runs, region: int, box: RegionBox) -> np.ndarray:
-    """Read RGBA with all that is not tissue made white, so that skipping glass changes nothing."""
-    rgba = view.read_region(region, box)
-    placed = box.shift(view.regions[region].left, view.regions[region].top)
-    glass = runs.invert(tissue, placed.cells(OUTLINE_SHRINK))
-    runs.fill(pixels.as_words(rgba), glass, pixels.GLASS, left=placed.left, top=placed.top, scale=OUTLINE_SHRINK)
+def read_tissue(survey: Survey, layout: Layout | None, region: int, box: Box) -> np.ndarray:
+    """Read RGBA as a model wants it. `box` counts pixels at its zoom, from the corner of a scanned region.
+
+    All that is not tissue is made white or transparent, so that skipping glass changes nothing.
+    """
+    slide, zoom = survey.slide, layout.zoom if layout else 1
+    with slide.version.view(slide.frame.coarser(1 / zoom)) as view:
+        rgba = read_mirrored(partial(view.read_region, region), Box.of_shape(view.regions[region].shape), box)
+    placed, scale = box.shift(*slide.regions[region].times(zoom)[:2]), OUTLINE_SHRINK * zoom
+    glass = runs.invert(survey.tissue, placed.cells(scale))
+    image, value = (
+        (rgba[..., 3], np.uint8(0)) if layout and layout.keeps_glass else (pixels.as_words(rgba), pixels.GLASS)
+    )
+    runs.fill(image, glass, value, left=placed.left, top=placed.top, scale=scale)
     return rgba

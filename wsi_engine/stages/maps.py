@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import get_args
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from wsi_engine.imaging import runs
 from wsi_engine.imaging.frames import OutlineBox
 from wsi_engine.models.calculi import Calculus
 from wsi_engine.results.metadata import write_metadata
-from wsi_engine.results.store import MapName
 from wsi_engine.stages.survey import Survey
 from wsi_engine.stages.workspace import Workspace
 
@@ -33,6 +31,6 @@ def complete_store(workspace: Workspace, calculi: Sequence[list[Calculus]]) -> N
     """Add the calculi and the coarsest levels once every block is written, and seal the store."""
     store = workspace.store
     store.write_calculi(list(chain(*calculi)))
-    for name in get_args(MapName):
+    for name in store.geometry.maps:
         store.pyramid(name).write_coarse_levels()
     store.seal()

@@ -11,17 +11,15 @@ from wsi_engine.imaging.labels import Label
 from wsi_engine.models.calculi import Calculus
 from wsi_engine.models.inference import cancer_lead
 from wsi_engine.results import pictures
-from wsi_engine.results.pyramids import LEVEL_FACTOR
 from wsi_engine.results.records import Focus, Measures
-from wsi_engine.results.store import OUTLINE_SHRINK, SlideStore
+from wsi_engine.results.store import COARSE_SHRINK, SlideStore
 from wsi_engine.settings import TumorRule
 from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.stages.outline import ClassOutlines
 from wsi_engine.stages.tumor import count_tumor
 from wsi_engine.stages.workspace import Workspace
-from wsi_engine.vectors.outlines import Polygons
+from wsi_engine.vectors.outlines import Polygons, largest_first
 
-COARSE_SHRINK = OUTLINE_SHRINK * LEVEL_FACTOR
 CERTAINTY_SIDE = 40  # a focus is probed on a grid of at most this many points a side
 
 
@@ -44,6 +42,7 @@ def measure_areas(
     slide: SlideVersion | None,
     tissue: ClassOutlines,
     tumor: ClassOutlines,
+    patterns: ClassOutlines,
     label_counts: Sequence[list[int]],
     calculi: Sequence[list[Calculus]],
     shifts: list[float],
@@ -56,11 +55,12 @@ def measure_areas(
     tissue_mm2, tumor_mm2 = (
         float(shapely.area(each.annotations).sum()) * math.prod(frame.slide_mpp) / 1e6 for each in (tissue, tumor)
     )
-    tumors = tumor.annotations[np.argsort(-shapely.area(tumor.annotations), kind="stable")]
-    foci = Focus.of_polygons(tumors, frame.slide_mpp)
+    tumors = largest_first(tumor.annotations)
+    foci = Focus.of_polygons(tumors, frame.slide_mpp, patterns.shares)
     for focus, certainty in zip(foci, _certainties(store, tumors), strict=True):
         focus.certainty = certainty
-    stroma, benign, cancer = np.sum([[0, 0, 0], *label_counts], axis=0) * frame.pixel_mm2
+    labelled = *(np.sum([[0, 0, 0], *label_counts], axis=0) * frame.pixel_mm2), sum(map(len, calculi))
+    stroma, benign, cancer, calculus_count = labelled if workspace.geometry.has_glands else [None] * 4
     measures = Measures(
         tissue_mm2=tissue_mm2,
         tumor_mm2=min(tumor_mm2, tissue_mm2),  # the two outlines are simplified apart
@@ -68,9 +68,10 @@ def measure_areas(
         stroma_mm2=stroma,
         benign_mm2=benign,
         cancer_mm2=cancer,
-        calculi=sum(map(len, calculi)),
+        calculi=calculus_count,
         foci=foci,
         counts_fat=False,
+        is_graded=workspace.geometry.has_patterns,
         size_mm=(extent.width * frame.mpp[0] / 1000, extent.height * frame.mpp[1] / 1000),
     )
     workspace.files.write(f"{pictures.MAP}.jpg", pictures.as_jpeg(pictures.draw_map(store, tissue.annotations, tumors)))

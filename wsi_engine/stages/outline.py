@@ -12,6 +12,7 @@ from wsi_engine.imaging import runs
 from wsi_engine.imaging.frames import OutlineBox
 from wsi_engine.imaging.runs import Runs
 from wsi_engine.models.calculi import Calculus
+from wsi_engine.results.patterns import divide_tumor
 from wsi_engine.results.pyramids import LEVEL_FACTOR
 from wsi_engine.results.store import NEW_OBJECTS, OUTLINE_BLOCK, OUTLINE_SHRINK, Geometry
 from wsi_engine.settings import TumorRule
@@ -47,6 +48,7 @@ class ClassOutlines(NamedTuple):
 
     encoded: list[str]  # files of GeoJSON features, so that a large slide's are never all in memory
     annotations: Polygons  # in the pixels of a ScanBox; none for detections
+    shares: Sequence[tuple[float, float]] = ()  # of the patterns in each focus, from the largest
 
 
 def outline_blocks(mask: Runs, geometry: Geometry) -> list[OutlineBox]:
@@ -71,7 +73,7 @@ def outline_block(
         mask = labels == np.uint8(kind.label) if kind.label else masks[kind]
         whole, pieces = outlines.trace(mask[traced.relative_to(haloed).slices], traced)
         if kind.is_detection:
-            encoded, _ = _finish(workspace, whole, kind, f"{block.left}-{block.top}")
+            encoded = _finish(workspace, whole, kind, f"{block.left}-{block.top}").encoded
             pieces = outlines.keep_holes(pieces, SMALLEST_GLAND_UM2 / math.prod(frame.mpp))
             found[kind.name] = BlockOutlines(pieces, encoded=encoded)
         else:
@@ -89,10 +91,17 @@ def stitch_class(
         labels, tissue = workspace.store.coarse_maps()
         mpp = workspace.outline_frame.mean_mpp
         polygons = tumor_foci(rule, polygons, labels=labels, tissue=tissue, shrink=LEVEL_FACTOR, mpp=mpp)
-    encoded, annotations = _finish(workspace, polygons, kind, "stitched")
+    encoded, annotations, _ = _finish(workspace, polygons, kind, "stitched")
     encoded += [name for part in parts for name in part.encoded]
     workspace.files.vouch_for(encoded)
     return ClassOutlines(encoded, annotations)
+
+
+def outline_patterns(workspace: Workspace, tumor: ClassOutlines) -> ClassOutlines:
+    if not (division := divide_tumor(workspace.store, outlines.largest_first(tumor.annotations))):
+        return ClassOutlines([], NO_POLYGONS)
+    workspace.files.write(name := "encoded/patterns", division.encoded)
+    return ClassOutlines([name], NO_POLYGONS, division.shares)
 
 
 def write_geojson(workspace: Workspace, classes: Sequence[ClassOutlines], calculi: Sequence[list[Calculus]]) -> None:

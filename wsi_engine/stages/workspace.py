@@ -49,4 +49,6 @@ def lay_out(survey: Survey, layout: Layout, tile_size: int) -> Geometry:
         lattice_step=layout.lattice_step,
         tile=tile,
         batch=tile * max(min(BATCH_TILES, LARGEST_BATCH // tile), 1),
+        has_glands=layout.has_glands,
+        has_patterns=layout.has_patterns,
     )

@@ -16,7 +16,7 @@ from wsi_engine.study.ledger import Ledger, Member, Method
 from wsi_engine.study.manifest import read_manifest
 from wsi_engine.study.membership import raise_questions, settle_questions
 from wsi_engine.study.method import Models, changes_in_words, choose_method, keep_models
-from wsi_engine.study.requests import SlideRequest, request_measuring, request_rule
+from wsi_engine.study.requests import SlideRequest, request_measuring, request_stored
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,9 @@ def enroll(
                 again += bool(earlier)
     cases = set(map(ledger.case_of, seen))
     archived = [each for each in ledger.members if each.state == "archived" and ledger.case_of(each) in cases]
-    requests += (relabelled := _rule_requests(folder, archived, method))  # or their cases would have no figure
+    requests += (
+        relabelled := _stored_requests(folder, archived, method, with_model=True)
+    )  # or their cases would have no figure
     others = sum(each.is_in_case and each.key not in scan.seen for each in ledger.members) - len(relabelled)
     _announce_change(known, method, again=again + len(relabelled), others=others)
     old_cases = set(earlier_cases.values())
@@ -135,21 +137,32 @@ def regroup(ledger: Ledger, given: StudySettings, seen: Collection[str] | None =
         settle_questions(ledger)
 
 
-def change_rule(folder: ResultsFolder, ledger: Ledger, given: TumorRule) -> list[SlideRequest]:
-    """Give the study another tumor rule, and return the requests of the slides that were measured under others."""
-    changes, known = given.model_dump(exclude_unset=True), ledger.method
-    if not (changes and known):
+def change_method(folder: ResultsFolder, ledger: Ledger, rule: TumorRule, models: Models | None) -> list[SlideRequest]:
+    """Give the study another tumor rule or head, and return the requests of the slides that can take it as stored."""
+    changes, known = rule.model_dump(exclude_unset=True), ledger.method
+    if not (known and (changes or models)):
         return []
-    ledger.method = method = known.model_copy(update={"settings": known.settings.model_copy(update=changes)})
-    requests = _rule_requests(folder, [member for member in ledger.members if member.is_in_case], method)
+    method = known.model_copy(update={"settings": known.settings.model_copy(update=changes)})
+    if models:
+        method = choose_method(method, models, RunSettings())
+        if not (known.settings.keep_descriptors and "" != method.extractor == known.extractor):
+            raise InputError(
+                f"{folder.path} keeps no descriptors of that model's network. Run its slides with --model, and with "
+                "--keep-descriptors for the next time."
+            )
+        keep_models(folder.path, models)
+    ledger.method, members = method, [member for member in ledger.members if member.is_in_case]
+    requests = _stored_requests(folder, members, method, with_model=bool(models))
     _announce_change(known, method, again=len(requests), others=0)
     return requests
 
 
-def _rule_requests(folder: ResultsFolder, members: Sequence[Member], method: Method) -> list[SlideRequest]:
-    """Ask for the method's rule on the stored results that have another."""
-    results = [(member, folder.result(member)) for member in members]
-    asked = [(request_rule(member, record, method.settings), record) for member, record in results if record]
+def _stored_requests(
+    folder: ResultsFolder, members: Sequence[Member], method: Method, *, with_model: bool
+) -> list[SlideRequest]:
+    """Ask for the stored results that can come nearer to the method without their slides."""
+    results = [(member, record) for member in members if (record := folder.result(member))]
+    asked = [(request_stored(member, record, method, with_model=with_model), record) for member, record in results]
     return [request for request, record in asked if not request.is_met_by(record)]
 
 

@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Callable, Iterable, Sequence
 
+from wsi_engine.results.patterns import pattern_figures
 from wsi_engine.results.records import Measures, percent
 from wsi_engine.study.rows import CaseRow, StudySlide
 
@@ -22,9 +23,10 @@ def sum_up(
     measured = [(slide, slide.measures) for slide in slides if slide.measures]
     ways = {slide.way for slide, _ in measured}
 
-    def total(figure: Callable[[Measures], float]) -> float:
-        return sum(slide.weight * figure(measures) for slide, measures in measured)
+    def total(figure: Callable[[Measures], float | None]) -> float:
+        return sum(slide.weight * (figure(measures) or 0) for slide, measures in measured)
 
+    has_glands = all(measures.cancer_mm2 is not None for _, measures in measured)
     problems = list(filter(None, doubts))
     if not slides:
         problems.append("Every slide of it is excluded.")
@@ -44,7 +46,7 @@ def sum_up(
         excluded_mm2=total(lambda each: each.excluded_mm2),
         blurred_mm2=total(lambda each: each.blurred_mm2),
         fat_mm2=total(lambda each: each.fat_mm2),
-        calculi=round(total(lambda each: each.calculi)),
+        calculi=round(total(lambda each: each.calculi)) if has_glands else None,
         shrinkage=shrinkage,
         message=" ".join(problems) or note * is_otherwise,
         report=report,
@@ -63,7 +65,10 @@ def sum_up(
     case.tumor_percent_with_fat = percent(case.tumor_mm2, total(lambda each: each.with_and_without_fat[0]))
     if not any(slide.reviewed and measures.counts_fat and measures.fat_mm2 for slide, measures in measured):
         case.tumor_percent_without_fat = percent(case.tumor_mm2, total(lambda each: each.with_and_without_fat[1]))
-    case.cancer_percent = percent(total(lambda each: each.cancer_mm2), case.tissue_mm2)
+    case.cancer_percent = percent(total(lambda each: each.cancer_mm2), case.tissue_mm2) if has_glands else None
+    if any(measures.is_graded for _, measures in measured):
+        low, high = total(lambda each: each.pattern_mm2[0]), total(lambda each: each.pattern_mm2[1])
+        vars(case).update(pattern_figures(low, high, case.tumor_mm2))
     own = [(slide.weight, slide.unreviewed) for slide in slides if slide.unreviewed]
     case.model_tumor_percent = percent(
         sum(weight * each.tumor_mm2 for weight, each in own), sum(weight * each.tissue_mm2 for weight, each in own)

@@ -62,6 +62,7 @@ class Method(BaseModel):
     version: int
     model: str  # the hash of its file, as is `calculi`
     model_kind: str
+    extractor: str = ""  # a hash of the part of the model that gives its descriptors
     calculi: str
     settings: RunSettings  # without `mpp`, which belongs to single slides
 

@@ -66,6 +66,7 @@ def choose_method(known: Method | None, models: Models, given: RunSettings) -> M
         version=METHOD_VERSION,
         model=models.tissue.hash,
         model_kind=models.tissue.model.kind,
+        extractor=models.tissue.model.extractor,
         calculi=models.calculi.hash,
         settings=(known.settings if known else RunSettings()).model_copy(update=changes),
     )

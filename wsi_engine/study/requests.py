@@ -24,6 +24,10 @@ class SlideRequest(NamedTuple):
     def is_met_by(self, record: SlideRecord | None) -> bool:
         return record is not None and record.request == self.record.request
 
+    def can_start_from(self, record: SlideRecord) -> bool:
+        """Tell whether a result holds the probabilities, or the descriptors, that this request would compute."""
+        return record.classified == self.record.classified or "" != record.described == self.record.described
+
 
 def request_measuring(
     member: Member, sighting: Sighting, method: Method, mpp: float | None, earlier: SlideRecord | None
@@ -45,12 +49,23 @@ def request_measuring(
         given_mpp=given,
         version=__version__,
         method=method.version,
-        classified=digest(
-            [method.version, method.model, method.calculi, given, settings.tile_size, settings.keep_descriptors]
-        ),
+        classified=_classified(method, given),
+        described=_described(method, given),
         export_lumina=settings.export_lumina,
     )
     return SlideRequest(member, record, settings.model_copy(update={"mpp": fallback}), sighting)
+
+
+def _classified(method: Method, given_mpp: float | None) -> str:
+    settings = method.settings
+    return digest(
+        [method.version, method.model, method.calculi, given_mpp, settings.tile_size, settings.keep_descriptors]
+    )
+
+
+def _described(method: Method, given_mpp: float | None) -> str:
+    is_kept = method.extractor and method.settings.keep_descriptors
+    return _classified(method.model_copy(update={"model": method.extractor}), given_mpp) if is_kept else ""
 
 
 def _changes_nothing(mpp: float, earlier: SlideRecord) -> bool:
@@ -60,9 +75,11 @@ def _changes_nothing(mpp: float, earlier: SlideRecord) -> bool:
     )
 
 
-def request_rule(member: Member, record: SlideRecord, rule: TumorRule) -> SlideRequest:
-    """Ask for a measured slide under a tumor rule."""
-    values = rule.model_dump(include=set(TumorRule.model_fields))
+def request_stored(member: Member, record: SlideRecord, method: Method, *, with_model: bool) -> SlideRequest:
+    """Ask for a measured slide under a method's tumor rule, and `with_model` under its head, if the descriptors fit."""
+    if with_model and "" != record.described == _described(method, record.given_mpp):
+        record = record.model_copy(update={"model": method.model, "classified": _classified(method, record.given_mpp)})
+    values = method.settings.model_dump(include=set(TumorRule.model_fields))
     deciding = values | {"calculi": record.settings_used["calculi"]}
     asked = record.model_copy(update={"settings": digest(deciding), "settings_used": deciding})
     return SlideRequest(member, asked, RunSettings(**values, export_lumina=record.export_lumina))

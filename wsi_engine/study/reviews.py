@@ -14,15 +14,16 @@ from wsi_engine.common.errors import InputError
 from wsi_engine.imaging import runs
 from wsi_engine.imaging.labels import Label
 from wsi_engine.results.objects import file_hash, read_polygons
+from wsi_engine.results.patterns import divide_tumor
 from wsi_engine.results.records import Focus, Review, SlideRecord
 from wsi_engine.results.store import OUTLINE_BLOCK, OUTLINE_SHRINK, SlideStore
 from wsi_engine.study.filing import REVIEW, REVIEWED
 from wsi_engine.vectors import outlines
-from wsi_engine.vectors.geojson import STROMA, TISSUE, TUMOR, encode_features, write_features
+from wsi_engine.vectors.geojson import DRAWN_PATTERNS, STROMA, TISSUE, TUMOR, encode_features, write_features
 from wsi_engine.vectors.outlines import Polygons
 from wsi_engine.vectors.raster import rasterize
 
-KINDS = TISSUE, TUMOR, STROMA  # in the order of a Verdict
+KINDS = TISSUE, TUMOR, STROMA, *DRAWN_PATTERNS.values()  # in the order of a Verdict
 
 
 class ReviewedSlide:
@@ -62,7 +63,8 @@ class ReviewedSlide:
         """Measure a verdict on the whole slide."""
         record = self.record
         assert record.measures and record.slide_mpp
-        tissue, tumor, _ = map(_polygons, verdict)
+        tissue, tumor = map(_polygons, verdict[:2])
+        division = divide_tumor(self.store, tumor, verdict[3:])
         tissue_mm2, tumor_mm2 = (
             shapely.area(each).sum() * math.prod(record.slide_mpp) / 1e6 for each in (tissue, tumor)
         )
@@ -71,8 +73,9 @@ class ReviewedSlide:
             tissue_mm2=tissue_mm2,
             tumor_mm2=min(tumor_mm2, tissue_mm2),
             outlined_away_mm2=max(record.measures.tissue_mm2 - tissue_mm2, 0),
-            foci=Focus.of_polygons(tumor, record.slide_mpp),
-            labelled=self._divide_labels(verdict, tumor_mm2),
+            foci=Focus.of_polygons(tumor, record.slide_mpp, division.shares if division else None),
+            is_graded=bool(division),
+            labelled=self._divide_labels(verdict, tumor_mm2) if self.store.geometry.has_glands else {},
             regions=sorted(regions),
             request=record.request,
             files=sorted(files),
@@ -85,6 +88,8 @@ class ReviewedSlide:
         features = [
             encode_features(_polygons(area), kind, pixel_um2) for area, kind in zip(verdict, KINDS, strict=True)
         ]
+        if division := divide_tumor(self.store, _polygons(verdict.tumor), verdict[3:]):
+            features.append(division.encoded)
         if self.review_path.exists():
             write_document(self.review_path, review.model_copy(update={"request": ""}))
         write_features(self.outlines_path, features)
@@ -100,7 +105,7 @@ class ReviewedSlide:
         """Count the model's labels at 2 µm. Epithelium is cancer inside the tumor, and benign outside."""
         geometry = self.store.geometry
         frame, counts = geometry.frame.coarser(OUTLINE_SHRINK), np.zeros(3, np.int64)
-        areas = shapely.transform(np.array(verdict, object), lambda points: points / frame.downsample)
+        areas = shapely.transform(np.array(verdict[:3], object), lambda points: points / frame.downsample)
         for block in geometry.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK):
             clipped = shapely.clip_by_rect(areas, *block.grow(2))
             if clipped[0].area:
@@ -128,4 +133,4 @@ def _read_verdict(path: Path) -> Verdict:
 
 def _polygons(area: BaseGeometry) -> Polygons:
     parts = shapely.get_parts(shapely.get_parts(area))
-    return outlines.finish(parts[shapely.area(parts) > 0], (1, 1))
+    return outlines.largest_first(outlines.finish(parts[shapely.area(parts) > 0], (1, 1)))

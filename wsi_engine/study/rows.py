@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from wsi_engine.results.patterns import pattern_figures
 from wsi_engine.results.records import Measures, SlideRecord, percent
 
 
@@ -62,6 +63,11 @@ class SlideRow:
     weight: float
     method: int | None = None
     tumor_percent_with_fat: float | None = None
+    pattern3_mm2: float | None = None
+    pattern45_mm2: float | None = None
+    pattern45_percent: float | None = None
+    estimated_grade_group: str | None = None
+    device: str
     carried: dict[str, str]  # the manifest's other columns, which the table has one by one
 
     @classmethod
@@ -73,6 +79,7 @@ class SlideRow:
         if slide.measures and slide.unreviewed and slide.counts:
             values |= vars(slide.measures) | {"tumor_percent": slide.tumor_percent}
             values["tumor_percent_with_fat"] = percent(slide.measures.tumor_mm2, slide.measures.with_and_without_fat[0])
+            values |= pattern_figures(*slide.measures.pattern_mm2, slide.measures.tumor_mm2)
             values["model_tumor_percent"] = percent(slide.unreviewed.tumor_mm2, slide.unreviewed.tissue_mm2)
         return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
 
@@ -93,7 +100,7 @@ class CaseRow:
     slides_involved: int | None = None
     largest_focus_mm: float | None = None
     largest_focus_mm2: float | None = None
-    calculi: int
+    calculi: int | None
     tumor_volume_mm3: float | None = None
     message: str
     tumor_percent_low: float | None = None  # over the range of the cancer threshold
@@ -110,6 +117,10 @@ class CaseRow:
     model: str  # empty unless its slides share it, as is `settings`
     settings: str
     tumor_percent_with_fat: float | None = None
+    pattern3_mm2: float | None = None
+    pattern45_mm2: float | None = None
+    pattern45_percent: float | None = None
+    estimated_grade_group: str | None = None
     carried: dict[str, str]  # the manifest's other columns, where its slides agree
 
     def in_words(self) -> str:
@@ -138,6 +149,10 @@ class FocusRow:
     x_mm: float  # the middle of that box, from the corner of the slide's bounds
     y_mm: float
     reviewed: bool
+    pattern3_mm2: float | None = None
+    pattern45_mm2: float | None = None
+    pattern45_percent: float | None = None
+    estimated_grade_group: str | None = None
 
     @classmethod
     def all_of(cls, slide: StudySlide) -> list["FocusRow"]:
@@ -159,6 +174,7 @@ class FocusRow:
                 x_mm=(focus.box[0] + focus.box[2]) * slide.slide_mpp[0] / 2000,
                 y_mm=(focus.box[1] + focus.box[3]) * slide.slide_mpp[1] / 2000,
                 reviewed=bool(slide.reviewed),
+                **pattern_figures(focus.pattern3_mm2, focus.pattern45_mm2, focus.area_mm2),
             )
             for number, focus in enumerate(slide.measures.foci, 1)
         ]

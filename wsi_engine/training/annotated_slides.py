@@ -30,6 +30,7 @@ class Placed(NamedTuple):
     geometries: np.ndarray  # later ones cover earlier ones
     meanings: np.ndarray
     verdict: Verdict | None
+    grades: np.ndarray  # the areas of pattern 3, and of 4 or 5
 
 
 def placed_shapes(survey: Survey, files: Sequence[AnnotationFile], dataset: Dataset) -> Placed:
@@ -53,14 +54,15 @@ def placed_shapes(survey: Survey, files: Sequence[AnnotationFile], dataset: Data
     verdict = (
         Verdict(*scaled([shapely.union_all(parts) for parts in zip(*verdicts, strict=True)])) if verdicts else None
     )
-    return Placed(scaled(geometries), np.array(meanings), verdict)
+    grades = [shapely.union_all(parts) for parts in zip(*(drawing.grades for drawing in drawings), strict=True)]
+    return Placed(scaled(geometries), np.array(meanings), verdict, scaled(grades))
 
 
 def annotated_fields(
     survey: Survey, files: Sequence[AnnotationFile], group: str, dataset: Dataset
 ) -> Iterator[SlideField]:
     """Yield a field for each tile that has both tissue and labels."""
-    geometries, meanings, verdict = placed_shapes(survey, files, dataset)
+    geometries, meanings, verdict, grades = placed_shapes(survey, files, dataset)
     truths, tree = meanings & TRUTH_BITS, shapely.STRtree(geometries)
     if not (verdict or truths.any()):
         raise InputError(
@@ -93,6 +95,7 @@ def annotated_fields(
                 areas=areas,
                 points=np.array(points, np.int64).reshape(-1, 3),
                 verdict=own,
+                grades=[_clipped(area, tile) for area in grades],
             )
 
 

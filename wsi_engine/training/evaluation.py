@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wsi_engine.training import metrics
-from wsi_engine.training.scoring import Score, confusion, patch_figures
+from wsi_engine.training.scoring import Score, confusion, patch_figures, pattern_figures
 
 
 class Evaluation(NamedTuple):
@@ -31,9 +31,11 @@ def sum_up(scores: list[Score], seen: set[str], splits: list[set[str]]) -> Evalu
         )
         for _, tiles in sorted(parts.items())
     ]
-    masked = [image for image in images if not image.patch_truth and confusion(image.counts).any()]
+    masked = [image for image in images if image.has_glands and not image.patch_truth and confusion(image.counts).any()]
     confusions = np.array([confusion(image.counts) for image in masked]).reshape(-1, 3, 3)
     overall = patch_figures([image for image in images if image.patch_truth])
+    overall |= pattern_figures([score for score in scores if score.patch_truth], "patch_")
+    overall |= pattern_figures([score for score in scores if not score.patch_truth], "")
     if measured := [image.areas for image in images if not image.patch_truth and image.areas[0]]:
         tissue, truth, called = np.array(measured).T
         overall["tumor_percent_error_pooled"] = float(100 * (called - truth).sum() / tissue.sum())
@@ -52,7 +54,9 @@ def sum_up(scores: list[Score], seen: set[str], splits: list[set[str]]) -> Evalu
 def _row(image: Score, is_seen: bool) -> dict[str, Any]:
     tissue, *tumors = image.areas
     row: dict[str, Any] = {"image": image.image, "group": image.group, "seen_in_training": is_seen}
-    numbers = {name: float(value) for name, value in metrics.figures(confusion(image.counts)).items()}
+    numbers = {
+        name: float(value) for name, value in metrics.figures(confusion(image.counts) * image.has_glands).items()
+    }
     numbers |= {
         name: 100 * area / tissue if tissue else np.nan
         for name, area in zip(("true_tumor_percent", "tumor_percent"), tumors, strict=True)

@@ -1,6 +1,7 @@
 """Labelled fields of view. A field is a small description that travels to a worker, which loads it as an example."""
 
 import hashlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from wsi_engine.imaging import pixels
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.labels import Pattern
 from wsi_engine.imaging.stains import Stain
+from wsi_engine.models.base import FeatureExtractor, Layout
+from wsi_engine.models.inference import ImageFeatures
 from wsi_engine.slides.planes import LARGEST_PICTURE_PIXELS
 from wsi_engine.slides.view import resample_image, resize_labels
 from wsi_engine.stages.features import read_tissue
@@ -52,8 +55,13 @@ class Example(NamedTuple):
     stain: Stain
     mpp: float
     scored: Box  # the part that is not just context
+    read: Callable[[Layout], np.ndarray]  # its pixels as a model with a zoom, or one that keeps the glass, wants them
     is_patch: bool = False
     is_review: bool = False  # its truth rings the tumor itself
+
+    def features(self, model: FeatureExtractor) -> ImageFeatures:
+        is_usual = model.layout.zoom == 1 and not model.layout.keeps_glass
+        return ImageFeatures(model, self.rgba if is_usual else self.read(model.layout), self.stain)
 
     @property
     def seed(self) -> int:
@@ -110,6 +118,7 @@ class ImageField(NamedTuple):
             stain=self.stain,
             mpp=frame.mpp[0],
             scored=whole,
+            read=lambda layout: resample_image(original, self.mpp, model_mpp, layout.zoom)[0],
             is_patch=is_patch,
         )
 
@@ -125,7 +134,7 @@ class SlideField(NamedTuple):
     areas: list[tuple[BaseGeometry, int]]  # each with its truth; later ones cover earlier ones
     points: np.ndarray
     verdict: Verdict | None = None
-    grades: tuple[BaseGeometry, BaseGeometry] | None = None
+    grades: Sequence[BaseGeometry] = ()  # the areas of pattern 3, and of 4 or 5
 
     @property
     def name(self) -> str:
@@ -135,8 +144,7 @@ class SlideField(NamedTuple):
         slide = self.survey.slide
         region = slide.regions[self.region]
         box = self.tile.grow(SLIDE_CONTEXT).clip(region)
-        with slide.version.view(slide.frame) as view:
-            rgba = read_tissue(view, self.survey.tissue, self.region, box.relative_to(region))
+        rgba = read_tissue(self.survey, None, self.region, box.relative_to(region))
         scored, truth = self.tile.relative_to(box), np.zeros(box.shape, np.uint8)
         for area, value in self.areas:
             draw(truth[scored.slices], self.tile, area, value)
@@ -144,7 +152,7 @@ class SlideField(NamedTuple):
             in_tissue, in_tumor = (rasterize(area, self.tile) for area in (self.verdict.tissue, self.verdict.tumor))
             truth[scored.slices] = Verdict.applied(truth[scored.slices], in_tissue=in_tissue, in_tumor=in_tumor)
         patterns = np.zeros(box.shape, np.uint8)
-        for area, pattern in zip(self.grades or (), (Pattern.LOW, Pattern.HIGH), strict=False):
+        for area, pattern in zip(self.grades, (Pattern.LOW, Pattern.HIGH), strict=False):
             draw(patterns[scored.slices], self.tile, area, pattern)
         points = self.points - (box.left, box.top, 0)
         return Example(
@@ -160,6 +168,9 @@ class SlideField(NamedTuple):
             stain=self.survey.stain,
             mpp=slide.frame.mpp[0],
             scored=scored,
+            read=lambda layout: read_tissue(
+                self.survey, layout, self.region, box.relative_to(region).times(layout.zoom)
+            ),
             is_review=bool(self.verdict),
         )
 

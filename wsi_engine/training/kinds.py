@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import Settings, checked
-from wsi_engine.models.file import StoredModel, load_tissue_model
+from wsi_engine.models.file import StoredModel, load_model, load_tissue_model
 from wsi_engine.settings import CalculusSettings, NetworkSettings, TextureSettings
 from wsi_engine.training.adapt import HeadTrainer
 from wsi_engine.training.calculi.trainer import CalculusTrainer
+from wsi_engine.training.foreign.sources import train_extra
 from wsi_engine.training.recipe import Recipe
 from wsi_engine.training.texture import TextureTrainer
+from wsi_engine.training.tissue import ImportedTrainer
 from wsi_engine.training.trainer import Trainer
 
 
@@ -29,6 +30,8 @@ def _calculi(base: StoredModel, given: dict[str, Any]) -> Trainer:
 
 TRAINERS: dict[str, Callable[[StoredModel, dict[str, Any]], Trainer]] = {
     "network": _network,
+    "encoder": _network,
+    "imported": lambda base, _: ImportedTrainer(base.model.layout.memory_mb),
     "texture": _texture,
     "calculi": _calculi,
 }
@@ -41,13 +44,19 @@ def trainer_for(base: StoredModel, given: Mapping[str, Any]) -> Trainer:
 
 def full_trainer(recipe: Recipe, given: Mapping[str, Any]) -> Trainer:
     """Return a trainer of a whole network."""
-    try:
+    with train_extra("Full training"):
         from wsi_engine.training.network.fit import NetworkTrainer
-    except ModuleNotFoundError as error:
-        raise InputError(f"Full training needs {error.name}. In the checkout, run: pip install '.[train]'") from error
     return NetworkTrainer(
         recipe.model_copy(update={"model": checked(NetworkSettings, dict(recipe.model) | dict(given))})
     )
+
+
+def encoder_trainer(source: str, mpp: float, given: Mapping[str, Any]) -> Trainer:
+    """Return a trainer of heads on somebody else's encoder, which reads pixels of `mpp` µm."""
+    with train_extra("--encoder"):
+        from wsi_engine.training.foreign.encoders import load_encoder
+
+        return trainer_for(load_model(load_encoder(source, mpp)), given)
 
 
 def _changed(group: type[Settings], base: StoredModel, given: Mapping[str, Any]) -> Settings:

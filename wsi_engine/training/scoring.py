@@ -7,8 +7,9 @@ import shapely
 from PIL import Image
 
 from wsi_engine.annotations.truth import EXACT_TRUTHS, Truth
+from wsi_engine.imaging.labels import Pattern
 from wsi_engine.models.base import Model
-from wsi_engine.models.inference import ImageFeatures, predict
+from wsi_engine.models.inference import predict
 from wsi_engine.results.pyramids import shrink
 from wsi_engine.results.store import OUTLINE_SHRINK
 from wsi_engine.settings import TumorRule
@@ -32,6 +33,8 @@ class Score(NamedTuple):
     patch_truth: int  # 0 unless it is a patch
     cancer_probability: float  # the mean over the tissue
     areas: np.ndarray  # pixels of exactly labelled tissue, of its true tumor, and of the model's tumor
+    patterns: np.ndarray  # points of pattern 3, and of 4 or 5, by the byte of their probability; a patch is one
+    has_glands: bool
     pictures: tuple[np.ndarray, ...] = ()  # small copies of image, truth and result
 
 
@@ -41,7 +44,7 @@ def confusion(counts: np.ndarray) -> np.ndarray:
 
 
 def score_example(example: Example, model: Model, pictured: frozenset[str] = frozenset()) -> Score:
-    features = ImageFeatures(model, example.rgba, example.stain)
+    features = example.features(model)
     labels, probabilities, points = predict(model, features, example.scored)
     truth = example.truth[example.scored.slices]
     on_tissue = features.foreground(features.image)[:: model.layout.lattice_step, :: model.layout.lattice_step]
@@ -55,8 +58,34 @@ def score_example(example: Example, model: Model, pictured: frozenset[str] = fro
         patch_truth=int(truth[0, 0]) if example.is_patch else 0,
         cancer_probability=float(cancer.mean() / 255) if len(cancer) else 0.0,
         areas=_tumor_areas(example, shrink(truth), shrink(labels)),
+        patterns=_pattern_counts(example, probabilities, model.layout.lattice_step, on_tissue[points.slices]),
+        has_glands=model.layout.has_glands,
         pictures=pictures,
     )
+
+
+def _pattern_counts(example: Example, probabilities: np.ndarray, step: int, on_tissue: np.ndarray) -> np.ndarray:
+    truths = example.patterns[::step, ::step][example.scored.cells(step).slices]
+    found, counts = probabilities[: len(truths), : truths.shape[1]], np.zeros((len(Pattern), 256), np.int64)
+    on_tissue = on_tissue[: len(truths), : truths.shape[1]]
+    if found.shape[2] > 3 and on_tissue.any():
+        if example.is_patch:
+            counts[truths[0, 0], round(np.average(found[on_tissue, 3], weights=found[on_tissue, 2] + 0.1))] = 1
+        else:
+            np.add.at(counts, (truths[on_tissue], found[on_tissue, 3]), 1)
+    return counts[1:]
+
+
+def pattern_figures(scores: list[Score], prefix: str) -> dict[str, float]:
+    """Measure how well pattern 4 or 5 is told from pattern 3, where the truth has both."""
+    low, high = sum((score.patterns for score in scores), np.zeros((2, 256)))
+    if not (low.any() and high.any()):
+        return {}
+    low, high = low / low.sum(), high / high.sum()
+    return {
+        f"{prefix}pattern_auc": float(high @ (low.cumsum() - low / 2)),
+        f"{prefix}pattern_balanced_accuracy": float(50 * (low[:128].sum() + high[128:].sum())),
+    }
 
 
 def _tumor_areas(example: Example, truth: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -60,10 +60,6 @@ class TextureTrainer(TissueTrainer):
     settings: TextureSettings
     spare: Svm | None = None  # patches do not say where their epithelium is, so its SVM finds it
 
-    @property
-    def mpp(self) -> float:
-        return TextureExtractor(self.settings).layout.mpp
-
     def sample(self, example: Example, fields: int) -> TextureSamples:
         """Sample a field under several versions of its stain statistics, which are only estimates."""
         random = np.random.default_rng([self.settings.seed, example.seed])

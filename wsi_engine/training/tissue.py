@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 from distributed import Client
 
 from wsi_engine.common.errors import InputError
 from wsi_engine.engine.cluster import broadcast
+from wsi_engine.models.base import MPP
 from wsi_engine.models.file import StoredModel
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields, map_examples
@@ -21,30 +23,25 @@ MOST_PICTURES = 60
 
 
 class TissueTrainer(Trainer):
-    @property
-    @abstractmethod
-    def mpp(self) -> float:
-        """The µm a pixel of the model."""
-
     @abstractmethod
     def sample(self, example: Example, fields: int) -> Any:
         """Take what one field gives to training. It runs on a worker; the number of `fields` bounds its memory."""
 
     def draw(self, client: Client, datasets: Sequence[Dataset]) -> list[Drawn]:
-        return self._draw_fields(client, find_fields(client, datasets, self.mpp))
+        return self._draw_fields(client, find_fields(client, datasets, MPP))
 
     def evaluate(
         self, client: Client, datasets: Sequence[Dataset], stored: StoredModel, folds: int | None
     ) -> Evaluation:
-        fields = find_fields(client, datasets, self.mpp)
+        fields = find_fields(client, datasets, MPP)
         pictured = frozenset(field.name for field in fields[:: len(fields) // MOST_PICTURES + 1])
 
         def score(model: object, tested: Sequence[Field]) -> list[Score]:
-            return map_examples(client, score_example, tested, self.mpp, broadcast(client, model), pictured)
+            return map_examples(client, score_example, tested, MPP, broadcast(client, model), pictured)
 
         if folds is None:
             return sum_up(score(stored.model, fields), set(stored.provenance.training_data), [])
-        splits, drawn, scores = split_fields(client, fields, self.mpp, folds), self._draw_fields(client, fields), []
+        splits, drawn, scores = split_fields(client, fields, MPP, folds), self._draw_fields(client, fields), []
         for held_out in splits:
             try:
                 model, _ = self.fit([item.samples for item in drawn if item.group not in held_out])
@@ -54,7 +51,19 @@ class TissueTrainer(Trainer):
         return sum_up(scores, set(self.inherited.training_data), splits)
 
     def _draw_fields(self, client: Client, fields: Sequence[Field]) -> list[Drawn]:
-        return map_examples(client, _draw, fields, self.mpp, broadcast(client, self), len(fields))
+        return map_examples(client, _draw, fields, MPP, broadcast(client, self), len(fields))
+
+
+@dataclass
+class ImportedTrainer(TissueTrainer):
+    """An imported model can be evaluated, and no more."""
+
+    memory_mb: int
+
+    def sample(self, *_: Any) -> NoReturn:
+        raise InputError("An imported model cannot be trained. Fit heads on its encoder with --encoder instead.")
+
+    draw = fit = sample  # type: ignore[assignment]
 
 
 def _draw(example: Example, trainer: TissueTrainer, fields: int) -> Drawn:

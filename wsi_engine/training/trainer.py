@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from distributed import Client
 
+from wsi_engine.models.base import WORKER_MB
 from wsi_engine.models.file import AnyModel, Provenance, StoredModel
 from wsi_engine.training.dataset import Dataset
 
@@ -22,6 +23,7 @@ class Trainer(ABC):
     """Fits and evaluates one kind of model."""
 
     inherited = Provenance()  # the data that shaped what the trainer starts from
+    memory_mb = WORKER_MB  # that a worker needs
     evaluates_by_folds = False  # even when no folds are asked for
 
     @abstractmethod

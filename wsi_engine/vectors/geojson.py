@@ -14,13 +14,14 @@ import shapely
 from wsi_engine.common.files import replacing
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.frames import ScanBox
-from wsi_engine.imaging.labels import COLORS, Label
+from wsi_engine.imaging.labels import COLORS, PATTERN_COLORS, Label, Pattern
 from wsi_engine.vectors.outlines import Polygons
 
 FORMAT_VERSION = 1
 REGION_SLACK = 16  # pixels that an outline may reach into a neighboring region without belonging to it
 AREA = "Area µm^2"
 PREDICTED_LABEL = "Predicted label"  # a measurement, which outlives a change of class in QuPath
+PREDICTED_PATTERN = "Predicted pattern"  # 3, or 4 for 4 or 5
 
 
 class ObjectClass(NamedTuple):
@@ -37,7 +38,14 @@ BENIGN_GLAND = ObjectClass("Benign gland", COLORS[Label.BENIGN], True, Label.BEN
 CALCULUS = ObjectClass("Calculus", COLORS[Label.CALCULUS], True, Label.CALCULUS)
 LUMEN = ObjectClass("Lumen", (86, 180, 233), True)
 STROMA = ObjectClass("Stroma", (150, 200, 150))  # only in reviews
-CLASSES = {kind.name: kind for kind in (TISSUE, TUMOR, CANCER_GLAND, BENIGN_GLAND, CALCULUS, LUMEN)}
+PATTERNS = {
+    Pattern.LOW: ObjectClass("Pattern 3", PATTERN_COLORS[Pattern.LOW], True),
+    Pattern.HIGH: ObjectClass("Pattern 4 or 5", PATTERN_COLORS[Pattern.HIGH], True),
+}
+DRAWN_PATTERNS = {  # a reviewer's, by the name of the model's
+    kind.name: ObjectClass(kind.name.replace("Pattern", "Gleason"), kind.color) for kind in PATTERNS.values()
+}
+CLASSES = {kind.name: kind for kind in (TISSUE, TUMOR, *PATTERNS.values(), CANCER_GLAND, BENIGN_GLAND, CALCULUS, LUMEN)}
 
 
 def encode_features(

@@ -125,3 +125,7 @@ def _are_valid(rounded: np.ndarray) -> np.ndarray:
         valid[index] = rings.is_simple and shapely.length(shapely.get_parts(rings)).all()
     valid[~valid] = shapely.is_valid(rounded[~valid])
     return valid
+
+
+def largest_first(polygons: Polygons) -> Polygons:
+    return polygons[np.argsort(-shapely.area(polygons), kind="stable")]

@@ -80,7 +80,7 @@ def labelled_candidates(client: Client, datasets: Sequence[Dataset], tissue: Mod
 def _from_slide(
     client: Client, survey: Survey, files: Sequence[AnnotationFile], group: str, dataset: Dataset, model: Future
 ) -> Labelled:
-    geometries, meanings, _ = placed_shapes(survey, files, dataset)
+    geometries, meanings, *_ = placed_shapes(survey, files, dataset)
     geometries = shapely.transform(geometries, lambda points: points / OUTLINE_SHRINK)
     tree, shared = shapely.STRtree(geometries), broadcast(client, survey)
     blocks = survey.slide.extent.cells(OUTLINE_SHRINK).blocks(OUTLINE_BLOCK)
@@ -101,16 +101,15 @@ def _block_candidates(survey: Survey, block: Box, model: Model) -> list[Candidat
 
 def _slide_glands(survey: Survey, box: Box, model: Model) -> Iterator[GlandMap]:
     """Yield the map of each tile with tissue in a box of the frame, made with its real neighbors."""
-    with survey.slide.version.view(survey.slide.frame) as view:
-        for index, region in enumerate(survey.slide.regions):
-            image, step = Box.of_shape(region.shape), model.layout.lattice_step
-            for block in box.relative_to(region).clip(image).blocks(TILE_SIZE):
-                tile, window = block.clip(image), block.grow(SLIDE_CONTEXT).clip(image)
-                placed = tile.shift(region.left, region.top)
-                if not tissue_bounds(survey.tissue, placed.clip(box)).is_empty:
-                    features = ImageFeatures(model, read_tissue(view, survey.tissue, index, window), survey.stain)
-                    probabilities = lattice_probabilities(model, features, tile.relative_to(window).cells(step))
-                    yield GlandMap.sample(probabilities, step).placed_at(placed)
+    for index, region in enumerate(survey.slide.regions):
+        image, step = Box.of_shape(region.shape), model.layout.lattice_step
+        for block in box.relative_to(region).clip(image).blocks(TILE_SIZE):
+            tile, window = block.clip(image), block.grow(SLIDE_CONTEXT).clip(image)
+            placed = tile.shift(region.left, region.top)
+            if not tissue_bounds(survey.tissue, placed.clip(box)).is_empty:
+                features = ImageFeatures(model, read_tissue(survey, model.layout, index, window), survey.stain)
+                probabilities = lattice_probabilities(model, features, tile.relative_to(window).cells(step))
+                yield GlandMap.sample(probabilities, step).placed_at(placed)
 
 
 def _image_glands(rgba: np.ndarray, stain: Stain, model: Model) -> GlandMap:

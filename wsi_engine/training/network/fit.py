@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 from wsi_engine.models.network import NetworkHeader, NetworkModel
-from wsi_engine.models.network_parts import INPUT_SHRINK, MPP, GlandShape, JudgeShape
+from wsi_engine.models.network_parts import INPUT_SHRINK, GlandShape, JudgeShape
 from wsi_engine.training.fields import Example
 from wsi_engine.training.network.architecture import GlandNetwork
 from wsi_engine.training.network.atlas import Atlas
@@ -29,10 +29,6 @@ LEAST_EPITHELIUM = 0.3
 @dataclass
 class NetworkTrainer(TissueTrainer):
     recipe: Recipe
-
-    @property
-    def mpp(self) -> float:
-        return MPP
 
     def sample(self, example: Example, fields: int) -> Picture:
         return Picture.of(example)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_engine.common.errors import InputError
+from wsi_engine.models.base import MPP
 from wsi_engine.models.inference import ImageFeatures, predict
 from wsi_engine.models.texture import TextureModel
 from wsi_engine.models.texture_descriptors import TextureExtractor
@@ -47,7 +48,7 @@ class _Bench:
 
     def __init__(self, experiment: Experiment, settings: TextureSettings) -> None:
         self.trainer, self.folds = TextureTrainer(settings), experiment.fold_of_fields()
-        self.examples = [field.load(self.trainer.mpp) for field in experiment.fields]
+        self.examples = [field.load(MPP) for field in experiment.fields]
         self.samples = [self.trainer.sample(example, len(self.examples)) for example in self.examples]
         self.features = [ImageFeatures(TextureExtractor(settings), each.rgba, each.stain) for each in self.examples]
 

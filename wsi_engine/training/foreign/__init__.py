@@ -1,0 +1,1 @@
+"""Taking in other people's networks. Only their conversion to ONNX needs torch."""
