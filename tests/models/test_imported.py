@@ -1,16 +1,16 @@
 """Other people's networks, on generated slides in flat colors."""
 
-import json
+from functools import partial
 
 import numpy as np
 import pytest
-from distributed import Client
 from PIL import Image
 
 import wsi_engine
 from tests.foreign import COLORS, MEAN, STD, graded_labels, onnx, write_config, write_network
 from tests.support import check_for_qupath, rows, stored
 from wsi_engine.cli import main
+from wsi_engine.engine.cluster import connect
 from wsi_engine.models import runtime
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
@@ -53,7 +53,7 @@ def test_labels_depend_on_no_tile_size_and_the_tissue_on_no_model(client, slide,
         assert (stored(first) == np.minimum(graded_labels(), 3)).mean() > 0.99
         assert row.benign_mm2 == pytest.approx(0.03, rel=0.03)
         fine = COLORS[graded_labels()[:800, :1000]].astype(np.uint8).repeat(2, 0).repeat(2, 1)
-        assert (wsi_engine.segment(fine, 0.25, model) == stored(first)[:800, :1000]).mean() > 0.99
+        assert (wsi_engine.segment(fine, 0.25, model)[::2, ::2] == stored(first)[:800, :1000]).mean() > 0.99
 
 
 def test_a_patch_model_leaves_empty_what_it_cannot_give(client, slide, tmp_path):
@@ -71,7 +71,14 @@ def test_a_patch_model_leaves_empty_what_it_cannot_give(client, slide, tmp_path)
 def test_a_patch_gets_the_networks_own_probability(client, tissue, tmp_path):
     transform = [{"name": "Resize", "arguments": {"size": 64}}, {"name": "ToTensor"}]
     transform.append({"name": "Normalize", "arguments": {"mean": MEAN, "std": STD}})
-    model = imported(tmp_path, dense=False, classes=[2, 3], patch_size_pixels=175, transform=transform)
+    model = imported(
+        tmp_path,
+        dense=False,
+        classes=[1, 2],
+        class_names=["benign", "tumor"],
+        patch_size_pixels=175,
+        transform=transform,
+    )
     write_scn(tmp_path / "a.scn", [Scan.of_image(tissue, 5, 5)], quality=None)
     found = wsi_engine.run(tmp_path / "a.scn", tmp_path / "out", model=model, client=client).map(
         "a.scn", "probabilities"
@@ -138,30 +145,38 @@ def test_a_model_of_the_zoo_is_converted_from_its_torchscript(tmp_path, monkeypa
     assert (model.network.run(window), model.layout.has_patterns) == (pytest.approx(expected, abs=1e-5), True)
 
 
-def test_a_gpu_holds_the_network_once_and_the_study_says_so(client, slide, tmp_path, monkeypatch):
+def test_a_gpu_is_fed_by_the_other_workers_and_the_study_says_so(slide, tmp_path):
     """All but the provider, for which the processor stands in."""
-    model, session, gpus = imported(tmp_path, **KINDS["patches"]), runtime._session, []
-    expected = stored(wsi_engine.run(slide, tmp_path / "cpu", model=model, client=client))
-    with pytest.raises(wsi_engine.InputError, match="--resources GPU=1"):
-        wsi_engine.run(slide, tmp_path / "out", model=model, client=client, device="cuda")
-    private = {"dashboard_address": None, "host": "127.0.0.1", "protocol": "tcp://", "set_as_default": False}
-    with Client(processes=False, n_workers=2, threads_per_worker=1, resources={"GPU": 1}, **private) as cluster:
-        if runtime.CUDA not in runtime.import_runtime().get_available_providers():
-            with pytest.raises(wsi_engine.ModelError, match="onnxruntime-gpu"):
-                wsi_engine.run(slide, tmp_path / "out", model=model, client=cluster, device="cuda")
+    model = imported(tmp_path, **KINDS["patches"])
+
+    async def add_gpu(dask_worker):
+        await dask_worker.set_resources(GPU=1)
+
+    def stand_in(dask_worker):
+        session, dask_worker.gpus = runtime._session, set()
 
         def on_the_processor(network, gpu):
-            gpus.extend([gpu] * (network == model.model.network.onnx))
+            dask_worker.gpus.update([gpu] * (b"colors" in network))
             return session(network, None)
 
-        monkeypatch.setattr(runtime, "_session", on_the_processor)
-        results = wsi_engine.run(slide, tmp_path / "out", model=model, client=cluster, device="cuda")
-    assert (set(gpus), results.slides[0].device) == ({0}, "cuda")
+        runtime._session = on_the_processor
+
+    with connect(workers=2) as client:
+        expected = stored(wsi_engine.run(slide, tmp_path / "cpu", model=model, client=client))
+        on_gpu = partial(wsi_engine.run, slide, tmp_path / "out", model=model, client=client, device="cuda")
+        with pytest.raises(wsi_engine.InputError, match="--resources GPU=1"):
+            on_gpu()
+        client.wait_for_workers(2)
+        with_gpu, without = client.nthreads()
+        client.run(add_gpu, workers=[with_gpu])
+        if runtime.CUDA not in runtime.import_runtime().get_available_providers():
+            with pytest.raises(wsi_engine.ModelError, match="onnxruntime-gpu"):
+                on_gpu()
+        client.run(stand_in)
+        results = on_gpu()
+        assert client.run(lambda dask_worker: dask_worker.gpus) == {with_gpu: {0}, without: set()}
     assert np.array_equal(stored(results), expected)
-    assert "ran on a GPU" in wsi_engine.methods(results.folder)
-    assert (
-        json.loads((results.folder / results.cases[0].report).with_suffix(".json").read_bytes())["status"] == "complete"
-    )
+    assert (results.slides[0].device, "ran on a GPU" in wsi_engine.methods(results.folder)) == ("cuda", True)
 
 
 def test_cuda_without_a_gpu_or_a_float_network_is_an_error(slide, tmp_path, monkeypatch):

@@ -55,7 +55,7 @@ def test_foci_slides_cases_and_outlines_agree(results, client):
             shapely.area(each.outlines("a.scn", name, "um")).sum() / 1e6 for name in ("Pattern 3", "Pattern 4 or 5")
         ]
         assert areas == pytest.approx([row.pattern3_mm2, row.pattern45_mm2], rel=0.04)
-    assert each.map("a.scn", "patterns").array[1100 // 16, [500 // 16, 1000 // 16]].compute().tolist() == [0, 255]
+    assert each.map("a.scn", "patterns").array[1100 // 8, [500 // 8, 1000 // 8]].compute().tolist() == [0, 255]
     assert "Estimated Grade Group" in (results.folder / row.report).read_text("utf-8")
 
 
