@@ -21,10 +21,11 @@ TILE = 1200
 class Cost(NamedTuple):
     seconds: float
     gigabytes: float  # the peak of all processes' resident memory together
+    largest_mb: int  # that of the largest process
 
 
 def command_cost(*arguments, program=(sys.executable, "-m", "wsi_engine")):
-    start, peak = time.perf_counter(), 0
+    start, peak, largest = time.perf_counter(), 0, 0
     process = psutil.Popen(
         [*program, *map(str, arguments)],
         stdout=subprocess.DEVNULL,
@@ -32,11 +33,12 @@ def command_cost(*arguments, program=(sys.executable, "-m", "wsi_engine")):
     )
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired, psutil.TimeoutExpired):
-            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+            sizes = [each.memory_info().rss for each in [process, *process.children(recursive=True)]]
+            peak, largest = max(peak, sum(sizes)), max(largest, *sizes)
             process.wait(0.25)
     if process.returncode:
         raise SystemExit(f"{program[-1]} {' '.join(map(str, arguments))} failed.")
-    return Cost(time.perf_counter() - start, peak / 1e9)
+    return Cost(time.perf_counter() - start, peak / 1e9, largest // 2**20)
 
 
 def bare_read_seconds(path):

@@ -49,7 +49,7 @@ def time_runs(title, path, models=MODELS):
     costs, after = {}, bare_read_seconds(path)
     for model in models:
         out, before = fresh(f"{path.stem}-{model}"), after
-        costs[model] = seconds, gigabytes = command_cost("run", path, "--out", out, "--model", model, "--workers", 2)
+        costs[model] = seconds, gigabytes, _ = command_cost("run", path, "--out", out, "--model", model, "--workers", 2)
         after = bare_read_seconds(path)
         stored = sum(file.stat().st_size for file in out.glob("measured/*/*.zarr/**/*") if file.is_file())
         geojson, bare = next(out.glob("measured/*/*.geojson")).stat().st_size, (before + after) / 2

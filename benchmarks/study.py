@@ -47,7 +47,7 @@ with tempfile.TemporaryDirectory() as temporary:
     for seed, (title, name) in enumerate({"a new case": "new/A0.scn", "an old case": "case-7/B1.scn"}.items(), 1):
         path = scan(slides / name, seed)
         alone = command_cost("run", path, "--out", work / f"alone-{seed}", "--model", "texture").seconds
-        seconds, gigabytes = command_cost("run", slides, "--out", out)
+        seconds, gigabytes, _ = command_cost("run", slides, "--out", out)
         print(f"one more in {title}: {seconds - alone:.1f} s beyond its own {alone:.1f} s, {gigabytes:.1f} GB")
     print(f"nothing new: {command_cost('run', slides, '--out', out).seconds:.1f} s")
     slides = slides.rename(work / "moved")

@@ -145,6 +145,27 @@ def test_a_model_of_the_zoo_is_converted_from_its_torchscript(tmp_path, monkeypa
     assert (model.network.run(window), model.layout.has_patterns) == (pytest.approx(expected, abs=1e-5), True)
 
 
+@pytest.mark.parametrize("side", [33, 40])
+def test_cheaper_convolutions_give_the_same_outputs(tmp_path, side):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(side)
+    layers = (
+        torch.nn.Conv2d(3, 64, 3, 2),
+        torch.nn.Conv2d(64, 70, 3, padding=1),
+        torch.nn.ReLU(),
+        torch.nn.Conv2d(70, 2, 3),
+    )
+    network = torch.nn.Sequential(*layers, torch.nn.AdaptiveMaxPool2d(1), torch.nn.Flatten())
+    torch.jit.script(network).save(tmp_path / "torchscript_model.pt")
+    write_config(tmp_path, ["benign", "tumor"], side, 0.5)
+    rewritten = wsi_engine.import_model(tmp_path, tmp_path / "m.wsimodel").model.network
+    windows = np.random.default_rng(0).integers(256, size=(3, side, side, 3), dtype=np.uint8)
+    expected = network(torch.tensor(np.float32((windows / 255 - MEAN) / STD)).permute(0, 3, 1, 2)).detach().numpy()
+    assert len(rewritten.onnx) > len(rewritten.as_it_came().onnx)
+    for each in (rewritten, rewritten.as_it_came()):
+        assert each.run(windows) == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_gpu_is_fed_by_the_other_workers_and_the_study_says_so(slide, tmp_path):
     """All but the provider, for which the processor stands in."""
     model = imported(tmp_path, **KINDS["patches"])

@@ -56,13 +56,16 @@ def on_gpus(client: Client, model: TissueModel, *, is_local: bool) -> tuple[Tiss
     if not any(counts.values()):
         remedy = "Check `nvidia-smi`" if is_local else f"Start a worker with --resources {RESOURCE}=1"
         raise InputError(f"--device cuda finds no GPU. {remedy}, or leave the option out.")
-    network, places = broadcast(client, model.network), [(at, gpu) for at in counts for gpu in range(counts[at])]
+    network, places = (
+        broadcast(client, model.network.as_it_came()),
+        [(at, gpu) for at in counts for gpu in range(counts[at])],
+    )
     holding = [
         client.submit(_Holder, network, gpu, actor=True, workers=[at], resources={RESOURCE: 1}, pure=False)
         for at, gpu in places
     ]
     actors, fed = [future.result() for future in holding], copy.copy(model)
-    fed.network, fed.remote = model.network._replace(onnx=b""), _Holders(actors).run
+    fed.network, fed.remote = WindowNetwork(model.network.shape, b""), _Holders(actors).run
     return fed, [*holding, *actors]
 
 

@@ -14,7 +14,7 @@ from wsi_engine.models.base import FeatureMaps, Features, Grid, sigmoid
 from wsi_engine.models.runtime import self_contained
 from wsi_engine.models.windows import WindowModel, WindowNetwork, WindowShape
 
-GRID = "classes"
+GRID, PARTS = "classes", ("onnx", "own steps")
 PATCH_LATTICE_STEP, SEGMENTATION_CELL = 16, 8
 
 Meaning = Literal["stroma", "benign", "cancer", "pattern 3", "pattern 4 or 5", "other"]
@@ -29,6 +29,7 @@ class ImportedHeader(BaseModel):
     class_names: list[str]
     meanings: list[Meaning] = Field(min_length=1)  # of each output
     windows: WindowShape
+    weights_size: int = 0  # the bytes of its ONNX that come before the steps, if those were rewritten
 
 
 class ImportedModel(WindowModel):
@@ -37,8 +38,9 @@ class ImportedModel(WindowModel):
     kind = "imported"
     extractor = ""
 
-    def __init__(self, settings: ImportedHeader, onnx: bytes) -> None:
-        self.settings, self.network = settings, WindowNetwork(settings.windows, onnx)
+    def __init__(self, settings: ImportedHeader, onnx: bytes, own_steps: bytes = b"") -> None:
+        for_gpu = (settings.weights_size, own_steps) if own_steps else None
+        self.settings, self.network = settings, WindowNetwork(settings.windows, onnx, for_gpu)
         present, is_dense = set(settings.meanings), settings.task == "segmentation"
         self.layout = settings.windows.layout(
             grids={GRID: Grid(settings.windows.cell, 4, "float16")},
@@ -56,11 +58,12 @@ class ImportedModel(WindowModel):
 
     @classmethod
     def from_parts(cls, settings: Mapping[str, object], arrays: Mapping[str, np.ndarray]) -> "ImportedModel":
-        return cls(ImportedHeader.model_validate(settings), self_contained(arrays["onnx"]))
+        return cls(ImportedHeader.model_validate(settings), *(self_contained(arrays[name]) for name in PARTS))
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
-        return {"onnx": np.frombuffer(self.network.onnx, np.uint8)}
+        contents = self.network.onnx, self.network.for_gpu[1] if self.network.for_gpu else b""
+        return {name: np.frombuffer(content, np.uint8) for name, content in zip(PARTS, contents, strict=True)}
 
     def extract_features(self, rgba: np.ndarray, stain: Stain) -> Features:
         foreground = self.find_foreground(rgba, stain.exposure)

@@ -49,12 +49,12 @@ def run_network(onnx: bytes, pixels: np.ndarray, shape: tuple[int, ...]) -> np.n
 
 
 def run_batch(onnx: bytes, images: np.ndarray, gpu: int | None) -> np.ndarray:
-    """Return a network's first output for each image. The processor takes one at a time, so none changes another."""
+    """Return a network's first output for each image."""
     with _as_model_error():
         session = _session(onnx, gpu)
         end, output = session.get_inputs()[0], session.get_outputs()[0].name
         images = np.ascontiguousarray(images, INPUT_TYPES[end.type])
-        batches = [images] if gpu is not None and end.shape[0] != 1 else images[:, None]
+        batches = images[:, None] if end.shape[0] == 1 else [images]
         return np.concatenate([np.atleast_1d(session.run([output], {end.name: batch})[0]) for batch in batches])
 
 

@@ -19,8 +19,8 @@ FINEST_MPP, COARSEST_MPP = 0.1, 10.0
 SHORTEST_SPAN_UM, LONGEST_SPAN_UM = 16, 1200
 HALF_BLOCK = 1200  # pixels; a block is small, since such a network takes long
 LARGEST_ALIGNMENT = 2400
-WINDOWS_A_CALL = 16
-MEMORY_PER_FILE_BYTE = 8  # the file, its weights in 32 bits, and the runtime's copies of both
+PIXELS_A_CALL = 7 * 224**2  # an odd number of windows keeps the rows of a matrix off one line of the cache
+MEMORY_PER_FILE_BYTE = 12  # the file, its weights as they are used, and the runtime's copies of both
 
 Color = tuple[float, float, float]
 
@@ -72,6 +72,10 @@ class WindowShape(BaseModel):
 class WindowNetwork(NamedTuple):
     shape: WindowShape
     onnx: bytes
+    for_gpu: tuple[int, bytes] | None = None  # if its steps were rewritten: where they begin, and the network's own
+
+    def as_it_came(self) -> "WindowNetwork":
+        return WindowNetwork(self.shape, self.onnx[: self.for_gpu[0]] + self.for_gpu[1]) if self.for_gpu else self
 
     def run(self, windows: np.ndarray, gpu: int | None = None) -> np.ndarray:
         """Return the outputs, channels first, for RGB bytes of shape (count, input_size, input_size, 3)."""
@@ -112,7 +116,7 @@ class WindowModel:
             return np.asarray(window.resize((shape.input_size,) * 2, Image.Resampling.BILINEAR))[..., :3]
 
         wanted = (core for core in box.blocks(shape.stride) if foreground[core.slices].any())
-        while cores := list(islice(wanted, WINDOWS_A_CALL if self.remote else 1)):
+        while cores := list(islice(wanted, max(PIXELS_A_CALL // shape.input_size**2, 1))):
             outputs = (self.remote or self.network.run)(np.stack(list(map(cut, cores))))
             for core, output in zip(cores, outputs, strict=True):
                 grid[core.cells(shape.cell).slices] = np.moveaxis(reduce(output), 0, -1)

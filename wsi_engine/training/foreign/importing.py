@@ -1,5 +1,6 @@
 """From somebody else's network and its config to a model. All is checked here, before any slide is read."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -35,11 +36,31 @@ def import_network(source: str, config_path: Path | None, classes: ClassMap) -> 
         raise InputError(f"{source} holds none of {', '.join(WEIGHTS)}. Name the network's file.")
     onnx = _as_onnx(weights, config)
     try:
-        return ImportedModel(_fitting_header(onnx, config, meanings, is_onnx=weights.suffix.lower() == ".onnx"), onnx)
+        model = ImportedModel(_fitting_header(onnx, config, meanings, is_onnx=weights.suffix.lower() == ".onnx"), onnx)
     except ValueError as error:
         raise InputError(f"{config_path} does not fit {weights.name}. {error}") from error
     except ModelError as error:
         raise InputError(f"{weights} is no ONNX that can be run ({error.__cause__}). Export it again.") from error
+    return _sped_up(model) if model.settings.task == "patches" and find_spec("onnx") else model
+
+
+def _sped_up(model: ImportedModel) -> ImportedModel:
+    """Give a patch classifier cheaper convolutions, if it then gives the same outputs."""
+    from wsi_engine.training.foreign.winograd import split_and_rewrite
+
+    weights, own, fewer = split_and_rewrite(model.network.onnx)
+    if fewer == own or describe_input(model.network.onnx)[0]:  # it gains only on batches
+        return model
+    faster = ImportedModel(model.settings.model_copy(update={"weights_size": len(weights)}), weights + fewer, own)
+    outputs, expected = (each.network.run(_probes(model.settings.windows.input_size)) for each in (faster, model))
+    return faster if np.allclose(outputs, expected, rtol=1e-3, atol=1e-3) else model
+
+
+def _probes(side: int) -> np.ndarray:
+    """Return windows of black, white, two stains and noise."""
+    probes = np.random.default_rng(0).integers(256, size=(6, side, side, 3), dtype=np.uint8)
+    probes[:4] = np.array([(0, 0, 0), (255, 255, 255), (230, 150, 200), (90, 50, 140)])[:, None, None]
+    return probes
 
 
 def _meanings(config: Config, classes: ClassMap, path: Path) -> list[Meaning]:
@@ -78,10 +99,8 @@ def _fitting_header(onnx: bytes, config: Config, meanings: list[Meaning], *, is_
     common = {"mpp": config.spacing_um_px, "side": config.patch_size_pixels, "file_size": len(onnx), "input_size": side}
     common |= {"mean": mean, "sd": sd, "channels_last": channels_last}
     shape = WindowShape.fitting(cells=1, **common)  # type: ignore[arg-type]
-    probes = np.random.default_rng(0).integers(256, size=(6, side, side, 3), dtype=np.uint8)
-    probes[:4] = np.array([(0, 0, 0), (255, 255, 255), (230, 150, 200), (90, 50, 140)])[:, None, None]
     try:
-        outputs = WindowNetwork(shape, onnx).run(probes)
+        outputs = WindowNetwork(shape, onnx).run(_probes(side))
     except ModelError as error:
         raise ValueError(
             f"It does not run on what patch_size_pixels and transform give ({error.__cause__})."
