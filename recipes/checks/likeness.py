@@ -71,7 +71,7 @@ def train_likeness(sets, random):
         crops, *targets = zip(*(example() for _ in range(BATCH)), strict=True)
         rgb, (is_foreign, error) = as_scanned(crops, chance), torch.tensor(np.array(targets, np.float32))
         with half_precision(chance.device):
-            foreign, size, _ = network(rgb).float().mean((2, 3)).T
+            foreign, size = network(rgb).float().mean((2, 3)).T
         known, sized = is_foreign.isfinite(), error.isfinite()
         loss = functional.binary_cross_entropy_with_logits(foreign[known], 0.02 + 0.96 * is_foreign[known])
         optimizer.zero_grad()
@@ -80,4 +80,4 @@ def train_likeness(sets, random):
         optimizer.step()
         schedule.step()
     onnx, head = export_glands(network.eval(), as_scanned([example()[0] for _ in range(BATCH)], chance))
-    return {"likeness.onnx": np.frombuffer(onnx, np.uint8), "likeness.head": head[:2]}
+    return {"likeness.onnx": np.frombuffer(onnx, np.uint8), "likeness.head": head}

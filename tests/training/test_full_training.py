@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 
 import wsi_engine
+from tests.support import rgba
 from wsi_engine.annotations.truth import Truth
+from wsi_engine.imaging.stains import REFERENCE_STAIN
+from wsi_engine.models.inference import ImageFeatures
+from wsi_engine.models.network import NetworkModel
 
 torch = pytest.importorskip("torch", reason="the train extra is not installed")
 
@@ -17,8 +21,9 @@ from wsi_engine.models.runtime import run_network  # noqa: E402
 from wsi_engine.training.network.atlas import Atlas, is_tumor  # noqa: E402
 from wsi_engine.training.network.crops import CELL_CENTERS, Crops  # noqa: E402
 from wsi_engine.training.network.export import export_judge  # noqa: E402
+from wsi_engine.training.network.grading import with_patterns  # noqa: E402
 from wsi_engine.training.network.judge import Judge  # noqa: E402
-from wsi_engine.training.network.pictures import Picture  # noqa: E402
+from wsi_engine.training.network.pictures import PATTERN_SHIFT, Picture  # noqa: E402
 
 RECIPE = """
 pretrained = ""
@@ -54,6 +59,28 @@ def test_a_recipe_trains_both_parts(client, pairs, tissue, section, tmp_path):
     for model in (trained.model, trained.model.without_judge()):
         labels = wsi_engine.segment(tissue, 0.5, model)
         assert min((labels[section.labels == 1] == 1).mean(), (labels[section.labels > 1] > 1).mean()) > 0.7
+
+
+def test_a_pattern_is_added_without_changing_the_other_probabilities():
+    def speckled(seed, grain, pattern):
+        dots = np.random.default_rng(seed).random((240 // grain,) * 2).repeat(grain, 0).repeat(grain, 1) < 0.4
+        each = picture(LIGHT, Truth.CANCER | pattern << PATTERN_SHIFT, (240, 240))
+        each.pixels[dots, :3] = DARK
+        return each
+
+    def probabilities(model, each):
+        features = ImageFeatures(model, rgba(each.pixels[..., :3].repeat(2, 0).repeat(2, 1)), REFERENCE_STAIN)
+        return model.predict_probabilities(features, features.image.cells(16))
+
+    bundled = wsi_engine.load_model().model
+    judge = bundled.settings.judge.model_copy(update={"least_epithelium": 0})
+    plain = NetworkModel(
+        bundled.settings.model_copy(update={"judge": judge}), bundled.arrays | {"head": bundled.head[:2]}
+    )
+    model = with_patterns(plain, [speckled(0, 4, 1), speckled(1, 20, 2)], token_um=24, batches=2, seed=0)
+    low, high = (probabilities(model, speckled(2, grain, 0)) for grain in (4, 20))
+    assert low[..., 3].mean() < 0.3 < 0.7 < high[..., 3].mean()
+    assert low[..., :3] == pytest.approx(probabilities(plain, speckled(2, 4, 0)), abs=1e-5)
 
 
 def test_each_dataset_gives_its_share_with_both_classes_alike():

@@ -92,10 +92,6 @@ class NetworkModel:
         arrays = {"onnx": self.arrays["onnx"], "head": self.judge.gate if self.judge else self.head}
         return NetworkModel(self.settings.model_copy(update={"judge": None}), arrays)
 
-    def without_patterns(self) -> "NetworkModel":
-        heads = {name: self.arrays[name][:2] for name in ("head", "gate") if name in self.arrays}
-        return NetworkModel(self.settings, self.arrays | heads)
-
     def extract_features(self, rgba: np.ndarray, stain: Stain) -> Features:
         box = Box.of_shape(rgba.shape).grow(-self.layout.context)
         near = box.grow(background.REACH)

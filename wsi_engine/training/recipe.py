@@ -21,7 +21,7 @@ class JudgeRecipe(BaseModel):
     encoder_rate: float = Field(default=5e-5, gt=0)
     epithelium_weight: float = Field(default=0.5, ge=0, le=1)  # of its logit against the gland network's
     cancer_weight: float = Field(default=0.6, ge=0, le=1)
-    pattern_weight: float = Field(default=0.7, ge=0, le=1)
+    pattern_batches: int = Field(default=150, ge=1)  # of graded crops, which its head for the pattern is fitted to
 
 
 class Recipe(BaseModel):

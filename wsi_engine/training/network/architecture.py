@@ -10,7 +10,7 @@ from wsi_engine.models.network_parts import STEM_STRIDE
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_SD = (58.395, 57.12, 57.375)
-DESCRIPTOR_LENGTH, LOGITS = 48, 3
+DESCRIPTOR_LENGTH = 48
 ENCODER = "conv1", "bn1", "layer"
 
 
@@ -48,7 +48,7 @@ def _double(features: Tensor) -> Tensor:
 
 
 class GlandNetwork(nn.Module):
-    """RGB at 1 µm a pixel to three logits every 6 µm: epithelium, cancer if epithelium, and pattern 4 or 5 if cancer.
+    """RGB at 1 µm a pixel to two logits every 6 µm: epithelium, and cancer if epithelium.
 
     The first convolution strides by 3 where ResNet's strides by 2. It still sees every pixel of a
     nucleus, while the rest costs less than half and sees half as far again.
@@ -66,7 +66,7 @@ class GlandNetwork(nn.Module):
         self.middle = _mix(64, DESCRIPTOR_LENGTH, 3)
         self.from_fine = _mix(64, DESCRIPTOR_LENGTH, 1)
         self.fine = _mix(DESCRIPTOR_LENGTH, DESCRIPTOR_LENGTH, 1)
-        self.head = nn.Conv2d(DESCRIPTOR_LENGTH, LOGITS, 1)
+        self.head = nn.Conv2d(DESCRIPTOR_LENGTH, 2, 1)
 
     def describe(self, scaled: Tensor) -> Tensor:
         stem = self.bn1(self.conv1(scaled)).relu_()

@@ -9,9 +9,8 @@ from torch import Tensor
 from wsi_engine.annotations.classes import TRUTH_BITS
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.imaging.exposure import BRIGHT_GRAY
-from wsi_engine.imaging.labels import Pattern
 from wsi_engine.models.network_parts import CELL, INPUT_SHRINK
-from wsi_engine.training.network.pictures import PATTERN_SHIFT, Picture
+from wsi_engine.training.network.pictures import Picture
 
 CELL_PIXELS = CELL // INPUT_SHRINK
 CLASS_SHARES = 0.2, 0.4, 0.4  # of each dataset's crops: stroma, benign and cancer
@@ -49,7 +48,6 @@ class Atlas:
         self.centers = torch.stack([place // columns, place % columns]) * CELL_PIXELS + CELL_PIXELS // 2
         centers = self.read(self.owners, *self.centers)
         self.truths, rgb = centers[:, 3] & TRUTH_BITS, centers[:, :3].float()
-        self.has_patterns = set((centers[:, 3] >> PATTERN_SHIFT).unique().tolist()) >= {Pattern.LOW, Pattern.HIGH}
         self.is_tissue = (rgb.mean(1) < BRIGHT_GRAY).float()
         self.logits = torch.zeros(len(self.owners), 2, device=device)
 

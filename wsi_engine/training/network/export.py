@@ -34,6 +34,11 @@ def _pack(planes: Tensor) -> Tensor:
     return squares.permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous()
 
 
+def as_windows(crops: Tensor) -> Tensor:
+    """Return crops as the bytes that `network_input` would give."""
+    return _pack(crops.round()).permute(0, 2, 3, 1).to(torch.uint8).contiguous()
+
+
 def _for_levels(weights: Tensor) -> tuple[Tensor, Tensor]:
     """Return a first layer's weights and added bias, for levels less MID_GRAY in place of what `normalize` gives."""
     scaled = weights / torch.tensor(IMAGENET_SD)[:, None, None]
@@ -169,7 +174,7 @@ def export_judge(network: Judge, crops: Tensor) -> tuple[bytes, np.ndarray, np.n
     """Return the ONNX model, the head for its descriptors, and the mean descriptors of its plain stroma."""
     judge = copy.deepcopy(network).eval()
     _even_out(judge, lambda: judge(crops))
-    packed, windows = _PackedJudge(judge).eval(), _pack(crops.round()).permute(0, 2, 3, 1).to(torch.uint8).contiguous()
+    packed, windows = _PackedJudge(judge).eval(), as_windows(crops)
     descriptors = torch.cat([packed.describe(window) for window in windows]).flatten(0, 2)
     packed.step = 1.2 * descriptors.amax(0).clamp(min=1e-3) / 255
     epithelium = judge.head(descriptors.T[..., None])[0, :, 0]

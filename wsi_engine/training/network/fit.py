@@ -16,6 +16,7 @@ from wsi_engine.training.network.architecture import GlandNetwork
 from wsi_engine.training.network.atlas import Atlas
 from wsi_engine.training.network.crops import SIDE, Crops
 from wsi_engine.training.network.export import export_glands, export_judge
+from wsi_engine.training.network.grading import with_patterns
 from wsi_engine.training.network.judge import Judge
 from wsi_engine.training.network.learning import Learner, learn
 from wsi_engine.training.network.pictures import Picture
@@ -39,7 +40,14 @@ class NetworkTrainer(TissueTrainer):
             glands, judge = train_networks(self.recipe, atlas)
             crops = Crops(atlas, size=EXPORT_CROPS, mining=0, seed=self.recipe.model.seed).batch().rgb
             model = assemble(self.recipe, glands, judge, crops.cpu())
-            return model if atlas.has_patterns else model.without_patterns(), {"steps": self.recipe.steps}
+        return graded(model, self.recipe, samples), {"steps": self.recipe.steps}
+
+
+def graded(model: NetworkModel, recipe: Recipe, pictures: Sequence[Picture]) -> NetworkModel:
+    if not recipe.judge:
+        return model
+    plan = recipe.judge
+    return with_patterns(model, pictures, token_um=plan.token_um, batches=plan.pattern_batches, seed=recipe.model.seed)
 
 
 @contextmanager
@@ -84,8 +92,7 @@ def assemble(recipe: Recipe, glands: GlandNetwork, judge: Judge | None, crops: t
     arrays, judge_shape = {"onnx": np.frombuffer(onnx, np.uint8), "head": head}, None
     if judge and recipe.judge:
         judge_onnx, judge_head, stroma = export_judge(judge, crops)
-        plan = recipe.judge
-        say = np.array([[plan.epithelium_weight], [plan.cancer_weight], [plan.pattern_weight]], np.float32)
+        say = np.array([[recipe.judge.epithelium_weight], [recipe.judge.cancer_weight]], np.float32)
         own, judged = head * (1 - say), judge_head * say
         both = np.column_stack([own[:, :-1], judged[:, :-1], own[:, -1] + judged[:, -1]])
         arrays |= {"head": both, "gate": head, "judge.onnx": np.frombuffer(judge_onnx, np.uint8), "stroma": stroma}

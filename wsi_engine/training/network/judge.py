@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wsi_engine.training.network.architecture import LOGITS, normalize
+from wsi_engine.training.network.architecture import normalize
 from wsi_engine.training.network.atlas import CELL_PIXELS
 from wsi_engine.training.network.crops import SIDE
 
@@ -44,7 +44,7 @@ class Block(nn.Module):
 
 
 class Judge(nn.Module):
-    """A window of SIDE pixels of 1 µm to the gland network's three logits every 6 µm."""
+    """A window of SIDE pixels of 1 µm to two logits every 6 µm: epithelium, and cancer if epithelium."""
 
     def __init__(self, *, layers: int, token_um: int) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class Judge(nn.Module):
         self.blocks = nn.Sequential(*(Block() for _ in range(layers)))
         self.norm = nn.LayerNorm(WIDTH, 1e-6)
         self.spread = nn.Linear(WIDTH, self.cells**2 * DESCRIPTOR_LENGTH)
-        self.head = nn.Conv2d(DESCRIPTOR_LENGTH, LOGITS, 1)
+        self.head = nn.Conv2d(DESCRIPTOR_LENGTH, 2, 1)
         for values in self.spread.parameters():  # a token's cells start alike
             values.data = values.data[:DESCRIPTOR_LENGTH].repeat_interleave(self.cells**2, 0)
         lines = torch.eye(token_um)[None, None]

@@ -54,7 +54,7 @@ def learn(learners: Sequence[Learner], crops: Crops, steps: int) -> None:
             with half_precision(crops.atlas.device):
                 logits = learner.network(batch.rgb)
             losses.append(learner.loss(logits, batch))
-            votes.append(logits[:, :2].detach().float())
+            votes.append(logits.detach().float())
             learner.optimizer.zero_grad()
             losses[-1].backward()
             nn.utils.clip_grad_norm_(learner.network.parameters(), 2)

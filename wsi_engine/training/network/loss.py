@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from wsi_engine.annotations.truth import Truth
-from wsi_engine.imaging.labels import Pattern
 from wsi_engine.training.network.atlas import is_ambiguous, is_tumor
 from wsi_engine.training.network.crops import Batch
 
@@ -17,32 +16,18 @@ STROMA_WEIGHT = 0.1  # stroma far from any tumor learns that it is no cancer, sh
 FALSE_CANCER_WEIGHT = 0.5
 MISSED_CANCER_WEIGHT = 0.3
 LEAST_CANCER_SHARE = 0.3  # of a tumor region's tissue
-PATTERN_WEIGHT, PATTERN_SMOOTHING = 0.5, 0.05  # pathologists often disagree on a pattern
 
 
-class Balance:
-    """It remembers how much of two classes each lab has shown, and weighs the two alike."""
+class PartialLabelLoss:
+    """It remembers how much benign and cancer epithelium each lab has shown, and weighs the two alike."""
 
     def __init__(self, labs: int, device: torch.device) -> None:
         self.seen = torch.zeros(labs, 2, device=device)
 
-    def __call__(self, weights: Tensor, target: Tensor, labs: Tensor) -> Tensor:
-        classes = torch.stack([1 - target, target], -1)
-        self.seen *= 0.98
-        by_lab = functional.one_hot(labs.flatten(), len(self.seen)).float()
-        self.seen += by_lab.T @ (weights[..., None] * classes).flatten(0, 2)
-        factors = ((self.seen.mean(1, keepdim=True) + 1) / (self.seen + 1)).clamp(max=3)
-        return weights * (factors[labs] * classes).sum(-1)
-
-
-class PartialLabelLoss:
-    def __init__(self, labs: int, device: torch.device) -> None:
-        self.balance_cancer, self.balance_patterns = Balance(labs, device), Balance(labs, device)
-
     def __call__(self, logits: Tensor, batch: Batch) -> Tensor:
-        """Return the loss of a network's `logits`, shape (crop, 3, rows, columns)."""
+        """Return the loss of `logits` of shape (crop, 2, rows, columns): epithelium, and cancer if epithelium."""
         truths, weights = batch.truths, batch.weights * (batch.truths > 0)
-        epithelium, cancer, pattern = logits.float().unbind(1)
+        epithelium, cancer = logits.float().unbind(1)
         ambiguous, tumor = is_ambiguous(truths), is_tumor(truths)
         in_region, no_cancer = ambiguous & tumor, truths & int(Truth.CANCER) == 0
 
@@ -54,12 +39,8 @@ class PartialLabelLoss:
         target = torch.where(in_region, evidence.sigmoid(), tumor.float())
         glands = weights * gland * (tumor | no_cancer)
         stroma = weights * (1 - gland) * batch.is_tumor_free
-        balanced = self.balance_cancer(glands, target, batch.labs)
-        loss = loss + _mean(_entropy(cancer, target), balanced + STROMA_WEIGHT * stroma)
-
-        is_high = (batch.patterns == int(Pattern.HIGH)).float()
-        graded = self.balance_patterns(glands * target * (batch.patterns > 0), is_high, batch.labs)
-        loss = loss + PATTERN_WEIGHT * _mean(_entropy(pattern, is_high, PATTERN_SMOOTHING), graded)
+        balance = self._balance(glands, target, batch.labs)
+        loss = loss + _mean(_entropy(cancer, target), glands * balance + STROMA_WEIGHT * stroma)
 
         called = epithelium.sigmoid() * cancer.sigmoid()
         false_cancer = -(1.0001 - called).log()
@@ -70,9 +51,17 @@ class PartialLabelLoss:
         share = (called * weights * in_region).sum((1, 2)) / (region + 1)
         return loss + MISSED_CANCER_WEIGHT * _mean((LEAST_CANCER_SHARE / (share + 0.02)).log().relu(), region)
 
+    def _balance(self, glands: Tensor, target: Tensor, labs: Tensor) -> Tensor:
+        classes = torch.stack([1 - target, target], -1)
+        self.seen *= 0.98
+        by_lab = functional.one_hot(labs.flatten(), len(self.seen)).float()
+        self.seen += by_lab.T @ (glands[..., None] * classes).flatten(0, 2)
+        factors = ((self.seen.mean(1, keepdim=True) + 1) / (self.seen + 1)).clamp(max=3)
+        return (factors[labs] * classes).sum(-1)
 
-def _entropy(logits: Tensor, target: Tensor, smoothing: float = SMOOTHING) -> Tensor:
-    smoothed = smoothing + (1 - 2 * smoothing) * target
+
+def _entropy(logits: Tensor, target: Tensor) -> Tensor:
+    smoothed = SMOOTHING + (1 - 2 * SMOOTHING) * target
     return functional.binary_cross_entropy_with_logits(logits, smoothed, reduction="none")
 
 
