@@ -127,14 +127,14 @@ def report(
 ) -> Results:
     """Write the tables and pages again from stored results: regrouped, corrected, or under another tumor rule.
 
-    No slide is read again but for its close-ups, and a setting that is not given stays as it was.
+    Without `model` no slide is classified again, and a setting that is not given stays as it was.
 
     Parameters
     ----------
     out : path
         The results folder, or ``s3://BUCKET/PREFIX``.
     model : str, path or model, optional
-        A model with another head on the same network, for results that were run with ``keep_descriptors``.
+        Measure the study's slides again with it. Where their descriptors were kept and fit it, none is read.
     client : distributed.Client, optional
         The cluster for applying another rule. By default a local one is started.
     progress : bool, optional
@@ -163,7 +163,7 @@ def report(
                 LazyCluster(client, workers=workers, scheduler=scheduler, worker_mb=_memory(models)) as cluster,
             ):
                 client = cluster.seeing([], folder.work)
-                relabel = partial(relabel_slide, models and SharedModels(client, models))
+                relabel = partial(measure_slide, SharedModels(client, models)) if models else relabel_slide
                 failures = Cohort(client, folder, bar, relabel).run(requests)
     return Results(write_outputs(folder, every_page=True), failures)
 

@@ -46,7 +46,7 @@ class DeviceChoice(Settings):
 
 
 class HeadChoice(Settings):
-    model: Any = setting(None, "a model with another head, for results with --keep-descriptors", "FILE")
+    model: Any = setting(None, "measure again with it; kept descriptors spare reading the slides", "NAME_OR_FILE")
 
 
 class ImportSettings(Settings):

@@ -127,6 +127,13 @@ def test_real_fat_is_found_and_cribriform_lumens_are_not_fat(measure):
     assert fat[:, 300:600].sum() == fat.sum() > 12000
 
 
+def test_no_turn_or_shift_makes_fat_of_cribriform_lumens(measure):
+    tile = cedars("0010")
+    turned = [np.rot90(tile[::flip], turns)[:1180, : 1190 - 7 * turns] for flip in (1, -1) for turns in range(4)]
+    turned = [np.pad(each, ((0, 1200 - each.shape[0]), (0, 0), (0, 0)), "symmetric") for each in turned]
+    assert measure(np.hstack(turned)).slides[0].fat_mm2 == 0
+
+
 def test_another_organ_is_flagged_on_the_first_screen_and_faded_prostate_is_not(measure):
     assert measure(255 - (255 - cedars("0003", "0013")) // 3, "faded").slides[0].flags == []
     colon = [np.asarray(Image.open(shared(f"other-organs/glas/images/testA_{name}.jpg")))[:440] for name in (1, 10, 11)]

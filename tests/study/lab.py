@@ -1,5 +1,6 @@
 """A lab's folders, with small flat slides whose tumor is known."""
 
+import html
 import json
 import shutil
 
@@ -9,6 +10,7 @@ import pytest
 import wsi_engine
 from tests.support import FLAT_COLORS, ColorModel, rows
 from wsi_engine.models.file import Provenance, StoredModel
+from wsi_engine.study.rows import percent_in_words
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
 SIDE = 400
@@ -96,10 +98,11 @@ class Lab:
         )
         for case, row in zip(results.cases, table, strict=True):
             page, figure = self.out / case.report, case.tumor_percent
+            words = html.escape(percent_in_words(figure))
             assert json.loads(page.with_suffix(".json").read_bytes())["tumor_percent"] == figure
             assert (row["status"], row["tumor_percent"]) == (case.status, "" if figure is None else f"{figure:.6f}")
-            assert ("No tumor percentage" if figure is None else f">{figure:.1f}% tumor") in page.read_text("utf-8")
-            assert f"</a></td><td>{case.slides}</td><td>{'–' if figure is None else f'{figure:.1f}'}<" in index
+            assert ("No tumor percentage" if figure is None else f">{words} tumor") in page.read_text("utf-8")
+            assert f'>{case.slides}</td><td data-value="{-1 if figure is None else figure}">{words}<' in index
             if figure is not None:
                 own = [slide for slide in slides if slide["case"] == case.case and slide["tumor_mm2"]]
                 summed = sum(float(slide["weight"]) * float(slide["tumor_mm2"]) for slide in own)

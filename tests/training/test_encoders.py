@@ -52,8 +52,6 @@ def test_kept_descriptors_take_a_new_head_without_the_slide(client, pairs, slide
     first = wsi_engine.train(pairs, tmp_path / "1.wsimodel", encoder=tmp_path / "encoder", mpp=0.5, client=client)
     second = wsi_engine.train(pairs, tmp_path / "2.wsimodel", model=first, cancer_bias=2, mpp=0.5, client=client)
     fresh = wsi_engine.run(slide, tmp_path / "fresh", model=second, client=client)
-    with pytest.raises(wsi_engine.InputError, match="--keep-descriptors"):
-        wsi_engine.report(fresh.folder, model=first, client=client)
     (copy := tmp_path / "P1/a.scn").parent.mkdir()
     copy.write_bytes(slide.read_bytes())
     before = stored(wsi_engine.run(copy, tmp_path / "out", model=first, keep_descriptors=True, client=client))

@@ -11,8 +11,16 @@ from wsi_engine.common.docstrings import with_parameters
 from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import checked
 from wsi_engine.engine.cluster import connect
-from wsi_engine.models.file import ModelLike, Provenance, StoredModel, load_model, require_replaceable, save_model
-from wsi_engine.reports.evaluation import write_evaluation
+from wsi_engine.models.file import (
+    ModelLike,
+    Provenance,
+    StoredModel,
+    load_model,
+    load_tissue_model,
+    require_replaceable,
+    save_model,
+)
+from wsi_engine.reports.evaluation import write_calculus_evaluation, write_evaluation
 from wsi_engine.settings import HELPS, MODEL_SETTINGS, LabelSettings, TrainingSettings
 from wsi_engine.slides.find import as_paths
 from wsi_engine.training.calculi.evaluation import CalculusEvaluation
@@ -21,6 +29,7 @@ from wsi_engine.training.evaluation import Evaluation
 from wsi_engine.training.foreign.importing import import_network
 from wsi_engine.training.kinds import encoder_trainer, full_trainer, trainer_for
 from wsi_engine.training.recipe import JudgeRecipe, Recipe, read_recipe
+from wsi_engine.training.tissue import TissueTrainer
 from wsi_engine.training.trainer import Trainer
 
 
@@ -97,6 +106,7 @@ def evaluate(
     *,
     folds: int | None = None,
     model: ModelLike | None = None,
+    against: ModelLike | None = None,
     mpp: float | None = None,
     annotations: str | Path | None = None,
     classes: Mapping[str, str] | None = None,
@@ -143,6 +153,8 @@ def evaluate(
         A folder for the page and the tables.
     model : str, path or model, optional
         ``network`` (the default), ``fast``, ``texture``, ``calculi``, or another model.
+    against : str, path or model, optional
+        A second tissue model, which the page and the tables in `out` compare with the first, image by image.
     client : distributed.Client, optional
         The cluster to work on. By default a local one is started.
 
@@ -156,11 +168,19 @@ def evaluate(
     if folds is None and not trainer.evaluates_by_folds and (unused := list(_training_settings(locals()))):
         raise InputError(f"{unused[0]} is a setting for training. Give --folds as well, or leave it out.")
     stored = load_model(model)
+    if against is not None and (folds or not isinstance(trainer, TissueTrainer)):
+        raise InputError("Only two tissue models can be compared, and without --folds. Give one --model.")
+    models = [stored] + ([] if against is None else [load_tissue_model(against)])
     with connect(client, workers=workers, scheduler=scheduler, worker_mb=trainer.memory_mb) as cluster:
-        evaluation = trainer.evaluate(cluster, datasets, stored, folds)
-    if out is not None:
-        write_evaluation(evaluation, Path(out), f"{stored.model.kind} {stored.hash}")
-    return evaluation
+        evaluations = [trainer.evaluate(cluster, datasets, stored, folds)]
+        if isinstance(trainer, TissueTrainer):
+            pictured = {score.name for score in evaluations[0].pictures}
+            evaluations += [trainer.evaluate(cluster, datasets, other, None, pictured) for other in models[1:]]
+    if out is not None and isinstance(evaluations[0], CalculusEvaluation):
+        write_calculus_evaluation(evaluations[0], Path(out))
+    elif out is not None:
+        write_evaluation(evaluations, Path(out), [f"{each.model.kind} {each.hash}" for each in models])
+    return evaluations[0]
 
 
 @with_parameters(HELPS)

@@ -56,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
     methods = add("methods", "the methods paragraph for a paper, from what a study has stored")
     methods.add_argument("out", metavar="DIR", help="the results folder")
 
-    view = add("view", "the slides and their overlays in a browser")
+    view = add("view", "look at the results in a browser, and correct them")
     view.add_argument("folder", metavar="DIR", help="the results folder")
     view.add_argument("--port", type=int, default=0, help="on loopback (a free one)")
 
@@ -71,8 +71,9 @@ def parser() -> argparse.ArgumentParser:
     train.add_argument("--out", required=True, type=Path, metavar="FILE", help="the model file, such as lab.wsimodel")
     _add_training_options(train)
 
-    evaluate = add("evaluate", "measure a model against annotated slides, pairs or patches")
+    evaluate = add("evaluate", "measure a model against annotated slides, pairs or patches, or compare two")
     evaluate.add_argument("--out", type=Path, default=Path("evaluation"), metavar="DIR", help="(evaluation)")
+    evaluate.set_defaults(against=None)
     _add_options(evaluate, "cross-validation", settings.FoldSettings)
     _add_training_options(evaluate)
 
@@ -111,6 +112,8 @@ def _add_options(
 def _reading(name: str, field: FieldInfo, group: type[settings.Settings]) -> dict[str, Any]:
     """Return how argparse is to read a setting."""
     kinds = get_args(field.annotation) or (field.annotation,)
+    if name == "model":
+        return {"action": _Model, "metavar": "NAME_OR_FILE"}
     if name in REPEATED:
         return {"type": _name_and_meaning, "action": "append", "default": [], "metavar": "NAME=MEANING"}
     if bool in kinds:
@@ -120,6 +123,16 @@ def _reading(name: str, field: FieldInfo, group: type[settings.Settings]) -> dic
         return {"type": type(kinds[0]), "choices": kinds}
     assert isinstance(field.json_schema_extra, dict)
     return {"type": str if Any in kinds else kinds[0], "metavar": field.json_schema_extra["metavar"]}
+
+
+class _Model(argparse.Action):
+    """`evaluate` compares a second model with the first. Any other repetition is an error."""
+
+    def __call__(self, command: Any, options: argparse.Namespace, value: Any, *_: Any) -> None:
+        free = [name for name in ("model", "against") if getattr(options, name, "") is None]
+        if not free:
+            command.error("--model is given too often")
+        setattr(options, free[0], value)
 
 
 def _name_and_meaning(text: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -72,6 +73,7 @@ def _methods(out: str) -> int:
 def _view(folder: str, port: int) -> int:
     from wsi_engine.viewer.server import viewer_server
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the tables are finished then too
     with viewer_server(folder, port) as server, contextlib.suppress(KeyboardInterrupt):
         print(f"Open {server.address} in a browser. Ctrl-C stops the viewer.", flush=True)
         server.serve_forever()
@@ -104,8 +106,9 @@ def _inspect(target: str) -> int:
 
 def _train(out: Path, **options: Any) -> int:
     stored = wsi_engine.train(out=out, **options)
-    print(f"Trained a {stored.model.kind} model on {len(stored.provenance.training_data)} images or slides.")
-    _print_figures(stored.provenance.figures)
+    figures = dict(stored.provenance.figures)
+    print(f"Trained the {stored.model.kind} model on {figures.pop('images'):.0f} images or slides.")
+    _print_figures(figures)
     option = "--calculi" if stored.model.kind == "calculi" else "--model"
     print(f"Run with {option} {out}. `wsi-engine evaluate` measures it on other data.")
     return 0
@@ -126,7 +129,8 @@ def _evaluate(out: Path, **options: Any) -> int:
     if isinstance(evaluation, Evaluation) and evaluation.figures:
         print(f"{'':20}{'images':>7}{'mean ± SD':>15}{'pooled':>9}")
         for name, row in evaluation.figures.items():
-            print(f"{name.replace('_', ' '):20}{row.images:7}{row.mean:8.1f} ± {row.sd:4.1f}{row.pooled:9.1f}")
+            spread = f" ± {row.sd:4.1f}" if row.images > 1 else ""
+            print(f"{name.replace('_', ' '):20}{row.images:7}{row.mean:8.1f}{spread:7}{row.pooled:9.1f}")
     _print_figures(evaluation.overall)
     if seen := evaluation.seen_in_training:
         effect = (

@@ -24,6 +24,10 @@ class LostFileError(InputError):
     """A file that was written is missing or damaged."""
 
 
+class ConflictError(InputError):
+    """A change was meant for something that has changed since."""
+
+
 def is_out_of_handles(error: BaseException) -> bool:
     """Tell whether too many files are open. C libraries report it only in their message."""
     return os.strerror(errno.EMFILE) in str(error)

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, Ti
 from wsi_engine.results.records import SlideRecord
 from wsi_engine.study.enrollment import Enrollment
 from wsi_engine.study.requests import SlideRequest
+from wsi_engine.study.rows import percent_in_words
 
 
 class RunProgress:
@@ -73,7 +74,7 @@ class RunProgress:
             self.finished += 1
             self.done[slide] = self.tiles.setdefault(slide, 0)
             self._show()
-        percent = "" if record.tumor_percent is None else f"{record.tumor_percent:.1f}% tumor. "
+        percent = "" if record.tumor_percent is None else f"{percent_in_words(record.tumor_percent)} tumor. "
         figure = "failed: " if record.status == "failed" else percent
         self.console.print(f"{record.case}/{record.slide}: {figure}{record.message}".rstrip())
 

@@ -3,6 +3,7 @@
 import math
 import uuid
 from collections.abc import Callable
+from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,9 +116,9 @@ def survey_slide(
     return result(submit(join_overviews, slide, overviews))
 
 
-def relabel_slide(models: SharedModels | None, run: SlideRun) -> SlideRecord:
-    """Apply another rule to a slide's stored probabilities, or another head to its descriptors."""
-    if record := run.earlier and _relabel_if_intact(run, models):
+def relabel_slide(run: SlideRun) -> SlideRecord:
+    """Apply another rule to a slide's stored probabilities."""
+    if record := run.earlier and _relabel_if_intact(run, None):
         return record
     raise InputError(f"The stored maps of {run.request.record.source} are gone or damaged. Run that slide again.")
 
@@ -161,6 +162,6 @@ def _measured_record(run: SlideRun, survey: Survey, measures: Measures, models: 
         raise SlideError(f"{sighting.slide.path} has changed since the run began. Run again once it is copied.")
     record.measures = measures.model_copy(update={name: survey.flaw_mm2(kind) for name, kind in FLAW_AREAS.items()})
     record.status, record.fingerprint, record.slide_mpp = "ok", slide.fingerprint, slide.frame.slide_mpp
-    record.device = models.device
+    record.device, record.date = models.device, date.today().isoformat()
     flag_slide(record, survey, models.stored.tissue, record.given_mpp)
     return record

@@ -15,7 +15,8 @@ CLOSING_RADIUS = 3
 LARGEST_CYST_MM2 = 20.0
 LARGEST_LUMEN_MM2 = 0.25  # a larger gap beside a mark is glass within a ring
 SMALLEST_FRAGMENT_MM2 = 0.002
-SMALLEST_FAT_MM2, LEAST_FAT_SHARE = 0.01, 0.3  # a gap with less of it is a lumen, whose secretion passed for fat
+SMALLEST_FAT_MM2 = 0.03  # about six cells; a few cribriform lumens can pass for fewer
+LEAST_FAT_SHARE = 0.3  # a gap with less is a lumen, whose secretion passed for fat
 
 
 def stained_mask(standard: np.ndarray, density: float) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.models.heads import apply_head
@@ -21,6 +22,7 @@ WEIGHTS = Path(__file__).with_name("checks.npz")
 MPP = 2.0
 FAT_CELL, FAT_REACH, FAT_TILE = 8, 64, 512  # pixels: to a verdict, that it depends on, and that are judged at once
 PALE_CELL, PALE_GREENS = 32, (205, 253)  # a square of fat has such a mean; tissue is darker and glass brighter
+SURE_FAT = 3.5  # log-odds, which an area of fat must reach somewhere
 WINDOW = 72  # pixels
 LEAST_WINDOWS, MOST_WINDOWS = 4, 48
 FOREIGN_SHARE = 0.5
@@ -57,7 +59,9 @@ def find_fat(green: np.ndarray) -> np.ndarray:
             box = tile.grow(FAT_REACH).align(2 * FAT_CELL)
             levels = np.asarray(image.crop(box))
             odds = run_network(_networks(WEIGHTS)["fat.onnx"], levels, box.cells(FAT_CELL).shape)
-            if odds.max() > 0:
+            if odds.max() > SURE_FAT:
+                is_kept = ndimage.binary_propagation(odds > SURE_FAT, mask=odds > 0)
+                odds = np.where(is_kept, odds, -abs(odds))
                 smooth = np.asarray(Image.fromarray(odds).resize(levels.shape[::-1], Image.Resampling.BILINEAR))
                 is_fat[tile.slices] = smooth[tile.relative_to(box).slices] > 0
     return is_fat

@@ -34,6 +34,8 @@ PRIVATE = {
     "key",
     "unreviewed",
     "awaits_review",
+    "revision",
+    "checked",
     "outline_ids",
     "is_first_result",
 }  # left out of a case's JSON
@@ -42,10 +44,17 @@ _SLIDES = TypeAdapter(list[StudySlide])
 log = logging.getLogger(__name__)
 
 
+class CloseUp(NamedTuple):
+    name: str
+    focus: Focus
+    picture: str
+    place: tuple[float, float]  # on the map, in hundredths of its width
+
+
 class Figures(NamedTuple):
     slide: StudySlide
     map: str
-    close_ups: list[tuple[str, Focus, str]]
+    close_ups: list[CloseUp]
 
 
 def write_outputs(folder: ResultsFolder, *, every_page: bool = False) -> Study:
@@ -56,8 +65,12 @@ def write_outputs(folder: ResultsFolder, *, every_page: bool = False) -> Study:
             members[slide.case].append(slide)
         _remove_former_pages(study)
         for case in study.cases:
-            _write_case(study.folder, case, members[case.case], even_if_same=every_page)
-        write_page(study.folder / "index.html", "index.html", cases=study.cases, other_method=OTHER_METHOD)
+            _write_case(study, case, members[case.case], even_if_same=every_page)
+        cases = sorted(study.cases, key=lambda case: (case.tumor_percent is not None, not (case.flags or case.message)))
+        overall = study.spot_checks.get(None)
+        write_page(
+            study.folder / "index.html", "index.html", cases=cases, other_method=OTHER_METHOD, spot_check=overall
+        )
         write_tables(study)
     return study
 
@@ -67,9 +80,9 @@ def _with_fresh_reviews(folder: ResultsFolder, ledger: Ledger) -> Study:
     study = folder.read(ledger)
     waiting = {slide.key for slide in study.slides if slide.awaits_review}
     for member in ledger.members if waiting else ():
-        if member.key in waiting and (record := folder.result(member)) and (review := folder.review(member)):
+        if member.key in waiting and (record := folder.result(member)) and folder.review(member):
             try:
-                ReviewedSlide(folder.path, record).refresh(review)
+                ReviewedSlide(folder, record).refresh()
             except (InputError, FileNotFoundError) as error:
                 log.warning("The review of %s cannot be applied: %s", member.name, error)
     return folder.read(ledger) if waiting else study
@@ -85,8 +98,9 @@ def _remove_former_pages(study: Study) -> None:
             remove(path)
 
 
-def _write_case(folder: Path, case: CaseRow, slides: list[StudySlide], *, even_if_same: bool) -> None:
+def _write_case(study: Study, case: CaseRow, slides: list[StudySlide], *, even_if_same: bool) -> None:
     """Write a case's page, and then its facts as JSON. While those are the same, so is the page."""
+    folder, spot_check = study.folder, study.spot_checks.get(case.case)
     page, facts = folder / case.report, (folder / case.report).with_suffix(".json")
     records = _SLIDES.dump_python(slides, mode="json", exclude={"__all__": PRIVATE})
     content = orjson.dumps(
@@ -95,7 +109,15 @@ def _write_case(folder: Path, case: CaseRow, slides: list[StudySlide], *, even_i
     if even_if_same or not (page.exists() and facts.exists() and facts.read_bytes() == content):
         figures = [_figures(folder, slide) for slide in slides if _has_map(folder, slide)]
         _replace(facts, b'{"format": 2}')
-        write_page(page, "case.html", case=case, slides=slides, figures=figures, thresholds=_thresholds(slides))
+        write_page(
+            page,
+            "case.html",
+            case=case,
+            slides=slides,
+            figures=figures,
+            spot_check=spot_check,
+            thresholds=_thresholds(slides),
+        )
         _replace(facts, content)
 
 
@@ -119,11 +141,12 @@ def _figures(folder: Path, slide: StudySlide) -> Figures:
     tumor_map = (folder / slide.beside(f"{pictures.MAP}.jpg")).read_bytes()
     if slide.reviewed:
         return Figures(slide, jpeg_url(_with_review(tumor_map, folder / slide.reviewed, slide)), [])
-    close_ups = [
-        (name, slide.measures.foci[index], jpeg_url(path.read_bytes()))
-        for name, index in slide.measures.shown_foci.items()
-        if (path := folder / slide.beside(f"{name}.jpg")).exists()
-    ]
+    close_ups, scale = [], np.multiply(slide.slide_mpp or 0, 100 / 1000 / max(slide.measures.size_mm))
+    for name, index in slide.measures.shown_foci.items():
+        if (path := folder / slide.beside(f"{name}.jpg")).exists():
+            focus = slide.measures.foci[index]
+            x, y = (np.reshape(focus.box, (2, 2)).mean(axis=0) * scale).tolist()
+            close_ups.append(CloseUp(name, focus, jpeg_url(path.read_bytes()), (x, y)))
     return Figures(slide, jpeg_url(tumor_map), close_ups)
 
 

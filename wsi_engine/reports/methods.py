@@ -31,6 +31,11 @@ def methods_paragraph(study: Study) -> str:
         f"and left out glass, {'fat, ' * (not any(each.measures.counts_fat for each in slides if each.measures))}"
         "pen marks and ink."
     )
+    if checked := sum(case.spot_check_points is not None for case in study.cases):
+        sentences.append(
+            f"In {_count(checked, 'case')}, the percentage was also estimated by point counting, at random points in "
+            "strata of the model's map, judged without that map."
+        )
     if on_gpu := sum(slide.device == "cuda" for slide in slides):
         sentences.append(f"For {_count(on_gpu, 'slide')}, the network ran on a GPU.")
     if any(case.estimated_grade_group for case in study.cases):

@@ -4,6 +4,7 @@ import base64
 import io
 import operator
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
@@ -13,21 +14,36 @@ from PIL import Image
 
 from wsi_engine import __version__
 from wsi_engine.common.files import replacing
-from wsi_engine.imaging.labels import COLORS, Label
-from wsi_engine.results.pictures import FLAW_COLORS, PALETTE
-from wsi_engine.vectors.geojson import PATTERNS
+from wsi_engine.imaging.labels import COLORS, TISSUE_CLASSES
+from wsi_engine.reports import words
+from wsi_engine.results.pictures import PALETTE, map_legend
+from wsi_engine.study.rows import SlideRow, percent_in_words
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("wsi_engine.reports"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _TEMPLATES.filters["fixed"] = lambda value, digits=1: "–" if value is None or value != value else f"{value:,.{digits}f}"
 _TEMPLATES.filters["commands"] = lambda text: Markup(re.sub("`(.+?)`", r"<code>\1</code>", str(escape(text))))
+_TEMPLATES.filters.update(
+    area=lambda mm2: f"{mm2:,.{3 if 0 < mm2 < 0.1 else 2}f} mm²",
+    concerns=words.case_concerns,
+    errors=words.errors_in_words,
+    interval=lambda ends: "–" if np.isnan(ends).any() else "{:.1f} to {:.1f}".format(*ends),
+    map_legend=lambda slide: _in_hex(map_legend(slide.unreviewed)),
+    model=words.model_in_words,
+    percent=percent_in_words,
+    row=SlideRow.of,
+    spot_check=words.spot_check_in_words,
+)
 _TEMPLATES.tests["contains"] = operator.contains
+
+
+def _in_hex(colors: Mapping[str, tuple[int, int, int]]) -> dict[str, str]:
+    return {name: f"#{bytes(color).hex()}" for name, color in colors.items()}
+
+
 _TEMPLATES.globals.update(
-    version=__version__,
-    legend={label.name.lower(): f"#{bytes(COLORS[label]).hex()}" for label in Label if label},
-    patterns={kind.name.lower(): f"#{bytes(kind.color).hex()}" for kind in PATTERNS.values()},
-    flaws={kind.name.lower(): f"#{bytes(color).hex()}" for kind, color in FLAW_COLORS.items()},
+    version=__version__, legend=_in_hex({each.name.lower(): COLORS[each] for each in TISSUE_CLASSES})
 )
 
 

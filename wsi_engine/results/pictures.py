@@ -10,10 +10,12 @@ from PIL import Image, ImageDraw, ImageFont
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.imaging.labels import COLORS, PATTERN_COLORS, Label, Pattern
 from wsi_engine.imaging.quality import Quality
+from wsi_engine.results.records import Measures
 from wsi_engine.results.store import SlideStore
 from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.slides.view import Frame
 from wsi_engine.vectors.outlines import Polygons
+from wsi_engine.vectors.raster import rasterize
 
 MAP = "map"
 MAP_SIDE, CLOSE_UP_SIDE = 576, 448
@@ -29,6 +31,19 @@ def as_jpeg(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=60, optimize=True)
     return buffer.getvalue()
+
+
+def map_legend(measures: Measures) -> dict[str, tuple[int, int, int]]:
+    """Return the colors of a slide's map by their meaning."""
+    has_glands = measures.cancer_mm2 is not None
+    colors = {
+        label.name.lower(): COLORS[label]
+        for label in Label
+        if label and (has_glands or label in (Label.BENIGN, Label.CANCER))
+    }
+    if measures.is_graded:
+        colors["cancer of pattern 3"], colors["of pattern 4 or 5"] = colors.pop("cancer"), PATTERN_COLORS[Pattern.HIGH]
+    return colors | {kind.name.lower(): color for kind, color in FLAW_COLORS.items()}
 
 
 def draw_map(store: SlideStore, tissue: Polygons, tumors: Polygons) -> Image.Image:
@@ -61,8 +76,10 @@ def draw_close_up(slide: SlideVersion, frame: Frame, focus: shapely.Polygon) -> 
     center = (focus.envelope.centroid if fitting else focus.representative_point()).coords[0]
     box = Box(0, 0, 0, 0).shift(*map(int, np.divide(center, coarse.downsample))).grow(CLOSE_UP_SIDE // 2)
     with slide.view(coarse) as view:
-        image = Image.fromarray(view.read(box)[..., :3])
+        rgb = view.read(box)[..., :3]
     moved = shapely.transform(focus, lambda points: points / coarse.downsample - box[:2])
+    inside = rasterize(moved, Box.of_shape(box.shape))
+    image = Image.fromarray(np.where(inside[..., None], rgb, rgb // 2 + 128))  # what is not this focus is pale
     draw_outlines(image, np.array([moved]), np.ones(2), "black", 2)
     return _with_scale_bar(image, 1000 / coarse.mpp[0], CLOSE_UP_SIDE)
 

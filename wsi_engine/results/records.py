@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +24,10 @@ class Focus:
     certainty: float | None = None  # the mean probability of cancer in its cancer glands
     pattern3_mm2: float | None = None
     pattern45_mm2: float | None = None
+
+    @property
+    def place(self) -> str:
+        return place_of(self.box)
 
     @classmethod
     def of_polygons(
@@ -51,20 +55,25 @@ class Review(BaseModel):
     outlined_away_mm2: float
     foci: list[Focus]
     # Format 1 lacks the rest, and keeps the model's areas of stroma and epithelium.
-    labelled: dict[str, int | float] = {}  # the model's stroma, epithelium and calculi, divided by the outlines
+    labelled: dict[str, int | float | None] = {}  # the model's stroma, epithelium and calculi, divided by the outlines
     is_graded: bool = False
     regions: list[int] | None = None  # the scanned regions that were reviewed, from 0; the others keep the model's
     request: str | None = None  # of the result that these figures were worked out with
     files: list[str] = []  # hashes of the files that it was taken from
+    revision: str = ""  # a hash of what the reviewer last made of it
+    checked: list[str] = []  # the places of the foci and suggestions that were answered in the viewer
+    is_partial: bool = False  # only the figures that follow from the outlines alone are worked out so far
 
     def fits(self, record: "SlideRecord") -> bool:
         """Tell whether the figures are those for the slide's present labels."""
         return self.request in (None, record.request)
 
     def applied_to(self, measures: "Measures") -> "Measures":
-        figures = {name: getattr(self, name) for name in ("tissue_mm2", "tumor_mm2", "foci", "is_graded")}
+        figures = {name: getattr(self, name) for name in ("tissue_mm2", "tumor_mm2", "is_graded")}
         figures["excluded_mm2"] = measures.excluded_mm2 + self.outlined_away_mm2
         figures["tumor_range_mm2"] = self.tumor_mm2, self.tumor_mm2
+        certainties = {focus.box: focus.certainty for focus in measures.foci}
+        figures["foci"] = [replace(focus, certainty=certainties.get(focus.box)) for focus in self.foci]
         return measures.model_copy(update=figures | self.labelled)
 
 
@@ -105,10 +114,15 @@ class Measures(BaseModel):
 
     @property
     def shown_foci(self) -> dict[str, int]:
-        """The foci that get a close-up, by the picture's name."""
-        others = {index: focus.certainty for index, focus in enumerate(self.foci) if index and focus.certainty}
-        least_certain = {"least-certain": min(others, key=others.__getitem__)} if others else {}
-        return {"largest": 0, **least_certain} if self.foci else {}
+        """The foci that get a close-up, by the picture's name: the longest, and a less certain one."""
+        if not self.foci:
+            return {}
+        lengths = [focus.greatest_dimension_mm for focus in self.foci]
+        largest = 0 if self.counts_fat else lengths.index(max(lengths))  # method 1 drew that of the largest area
+        others = {index: each.certainty for index, each in enumerate(self.foci) if index != largest and each.certainty}
+        least = min(others, key=others.__getitem__, default=None)
+        is_doubted = least is not None and others[least] < (self.foci[largest].certainty or 1)
+        return {"largest": largest} | ({"least-certain": least} if is_doubted and least is not None else {})
 
 
 class SlideRecord(BaseModel):
@@ -137,6 +151,7 @@ class SlideRecord(BaseModel):
     classified: str = ""  # hash of all that went into its probabilities, which serve again under another rule
     described: str = ""  # the same of its descriptors, if they are kept; they serve again under another head
     export_lumina: bool = False
+    date: str = ""  # on which it was classified
     device: str = "cpu"  # that ran its network
 
     @property
@@ -171,6 +186,11 @@ class SlideRecord(BaseModel):
 
     def flag(self, name: str, message: str) -> None:
         self.flags, self.message = [*self.flags, name], f"{self.message} {message}".strip()
+
+
+def place_of(bounds: Sequence[float]) -> str:
+    """Name a focus by its box."""
+    return "_".join(str(int(edge)) for edge in bounds)
 
 
 def percent(part: float, whole: float) -> float | None:

@@ -100,12 +100,13 @@ class SlideStore(NamedTuple):
         """Return a box of one level of a map, in that level's pixels, or all of it."""
         return self.pyramid(name).levels[level].read(box)
 
-    def sample(self, name: MapName, box: Box, shrink: int) -> np.ndarray:
-        """Return a box of a map, on a grid `shrink` times coarser than the labels."""
-        step = self.geometry.shrink(name)
+    def sample(self, name: MapName, box: Box, shrink: float | tuple[float, ...]) -> np.ndarray:
+        """Return a box of a map, on a grid `shrink` times coarser than the labels. That may differ in x and y."""
+        step, (across, down) = self.geometry.shrink(name), np.broadcast_to(shrink, 2)
         to_center = step // 2 if name in ON_LATTICE else 0  # these lie at the corners of their pixels
-        ys, xs = (((np.arange(*ends) + 0.5) * shrink + to_center) // step for ends in (box[1::2], box[::2]))
-        return self.pyramid(name).sample(ys, xs, shrink / step)
+        ys = ((np.arange(box.top, box.bottom) + 0.5) * down + to_center) // step
+        xs = ((np.arange(box.left, box.right) + 0.5) * across + to_center) // step
+        return self.pyramid(name).sample(ys, xs, min(across, down) / step)
 
     def outline_labels(self, box: OutlineBox) -> np.ndarray:
         return self.read("labels", 1, box)

@@ -4,7 +4,8 @@ import hashlib
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from wsi_engine.study.manifest import ManifestRow
 from wsi_engine.study.membership import question
 from wsi_engine.study.publishing import unfinished
 from wsi_engine.study.rows import CaseRow, StudySlide
+from wsi_engine.study.spot_checks import Estimate, SpotCheck, basis
 
 REPORTS = "reports"
 SAME_TISSUE = 0.05
@@ -31,15 +33,33 @@ class Study(NamedTuple):
     ledger: Ledger
     slides: list[StudySlide]
     cases: list[CaseRow]
+    spot_checks: dict[str | None, Estimate]  # by case, and under None that of the whole study
+
+    @property
+    def slides_with_figures(self) -> list[StudySlide]:
+        """The slides that count in a case with a tumor percentage."""
+        cases = {case.case for case in self.cases if case.tumor_percent is not None}
+        return [slide for slide in self.slides if slide.case in cases and slide.counts]
 
 
-def assemble(folder: Path, ledger: Ledger, stored: Mapping[str, Stored]) -> Study:
-    """Place each slide in its case, with its review, and sum up the cases. `stored` is by the members' keys."""
+def assemble(
+    folder: Path, ledger: Ledger, stored: Mapping[str, Stored], spot_check: Callable[[str], SpotCheck | None] | None
+) -> Study:
+    """Place each slide in its case, with its review, and sum up the cases. `stored` is by the members' keys.
+
+    `spot_check` gives that of a `basis`, if the study has any.
+    """
     members, slides = ledger.by_case(), defaultdict(list)
     reviewed_rescans = {each.source for each in ledger.members if each.state != "present" and stored[each.key][1]}
     for case, group in members.items():
         for member in sorted(
-            group, key=lambda each: (each.folder, each.name, each.is_in_case, each.state == "present")
+            group,
+            key=lambda each: (
+                _in_counting_order(each.folder),
+                _in_counting_order(each.name),
+                each.is_in_case,
+                each.state == "present",
+            ),
         ):
             slide = _study_slide(case, member, *stored[member.key])
             if (
@@ -54,7 +74,7 @@ def assemble(folder: Path, ledger: Ledger, stored: Mapping[str, Stored]) -> Stud
         message = f"{row.slide} is in the manifest, but was not found. Add it to the input, or exclude it."
         absent = StudySlide(case=row.case, slide=row.slide, source="", status="failed", message=message)
         slides[row.case].append(_with_row(absent, row))
-    cases = sorted(slides)
+    cases = sorted(slides, key=_in_counting_order)
     every = [slide for case in cases for slide in slides[case]]
     _flag_copies(every)
     rows = []
@@ -64,7 +84,22 @@ def assemble(folder: Path, ledger: Ledger, stored: Mapping[str, Stored]) -> Stud
         doubts = question(case, members.get(case, ())), _grouping_doubt(ledger, members.get(case, ()))
         way = ledger.method.way if ledger.method else None
         rows.append(sum_up(slides[case], doubts=doubts, way=way, report=report_path(case), shrinkage=ledger.shrinkage))
-    return Study(folder, ledger, every, rows)
+    study = Study(folder, ledger, every, rows, {})
+    if spot_check:
+        scopes = {row.case: slides[row.case] for row in rows if row.tumor_percent is not None}
+        for scope, checked in ({None: study.slides_with_figures} | scopes).items():
+            if (check := spot_check(basis(checked))) and (found := check.estimate()):
+                study.spot_checks[scope] = found
+        for own in rows:
+            if found := study.spot_checks.get(own.case):
+                own.spot_check_points, own.spot_check_percent, own.spot_check_low, own.spot_check_high = found[:4]
+    return study
+
+
+@lru_cache(maxsize=2**15)
+def _in_counting_order(name: str) -> tuple[str, str]:
+    """Sort A2 before A10."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), name), name
 
 
 def _study_slide(case: str, member: Member, record: SlideRecord | None, review: Review | None) -> StudySlide:
@@ -72,7 +107,9 @@ def _study_slide(case: str, member: Member, record: SlideRecord | None, review: 
         record = unfinished(SlideRecord(case=case, slide=member.name, source=member.source, status="failed"))
     record = placed(record, member, member.stem)
     own: dict[str, Any] = {"case": case, "message": record.public_message, "key": member.key, "content": member.content}
-    slide = StudySlide.model_construct(**(dict(record) | own), unreviewed=record.measures, carried={})
+    slide = StudySlide.model_construct(**(dict(record) | own), unreviewed=record.measures, carried={}, checked=[])
+    if review:
+        slide.revision, slide.checked, slide.awaits_review = review.revision, review.checked, review.is_partial
     if review and record.measures:
         if review.format == 1 and review.fingerprint != record.fingerprint:
             slide.flag("stale-review", "Its corrections were drawn on another scan, and are not used.")

@@ -10,7 +10,7 @@ import shapely
 
 from wsi_engine.annotations.find import SlideNames, files_below
 from wsi_engine.annotations.frames import AnnotationFile, Section
-from wsi_engine.annotations.meaning import NOTHING, Drawing, Verdict, interpret
+from wsi_engine.annotations.meaning import NOTHING, Drawing, interpret
 from wsi_engine.annotations.own import is_from_result, is_untouched
 from wsi_engine.annotations.read import Annotation, read_annotations
 from wsi_engine.common.errors import InputError
@@ -49,9 +49,9 @@ class Corrections:
             files[key].append(file)
         if not files and not is_results:
             raise InputError(f"{given} holds no new annotation file. Export the slide's objects there as GeoJSON.")
-        reviewed = [self._review(key, own) for key, own in files.items()]
-        for slide, verdict, review in reviewed:
-            slide.save(verdict, review)
+        reviewed = {key: self._review(key, own) for key, own in files.items()}
+        for key, (slide, features, review) in reviewed.items():
+            slide.replace(features, review, expected=self.reviews[key].revision if key in self.reviews else None)
             part = f", in {len(review.regions or ())} of its {len(slide.regions)} regions"
             log.info("%s is reviewed%s.", slide.record.slide, part * (len(review.regions or ()) < len(slide.regions)))
         log.info("Slides with corrections: %d.", len(reviewed))
@@ -97,8 +97,8 @@ class Corrections:
             raise InputError(f"{path} fits several slides. Put it in a folder named like its case.")
         return owners
 
-    def _review(self, key: str, files: Sequence[AnnotationFile]) -> tuple[ReviewedSlide, Verdict, Review]:
-        slide, earlier = ReviewedSlide(self.folder.path, self.records[key]), self.reviews.get(key)
+    def _review(self, key: str, files: Sequence[AnnotationFile]) -> tuple[ReviewedSlide, list[bytes], Review]:
+        slide, earlier = ReviewedSlide(self.folder, self.records[key]), self.reviews.get(key)
         geometry = slide.store.geometry
         section = Section(
             name=slide.record.slide,
@@ -129,7 +129,7 @@ class Corrections:
             parts += [slide.within(slide.stored_verdict(), kept)] if kept else []
             covered, hashes = covered | dict.fromkeys(kept, slide.outlines_path), hashes | set(earlier.files)
         verdict = slide.completed(parts, covered)
-        return slide, verdict, slide.work_out(verdict, regions=covered, files=hashes)
+        return slide, *slide.work_out(verdict, regions=covered, files=hashes)
 
     def _require_own(self, key: str, slide: ReviewedSlide, items: Sequence[Annotation], path: Path) -> None:
         """Raise InputError if a run wrote the file's objects for another slide or scan."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from wsi_engine.common.errors import InputError
 from wsi_engine.settings import RunSettings, StudySettings, TumorRule
 from wsi_engine.slides.find import SlideFile
+from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.study.binding import add_manifest, bind_expected
 from wsi_engine.study.folder import ResultsFolder
 from wsi_engine.study.identity import Scan, recognize, sight
@@ -138,22 +139,26 @@ def regroup(ledger: Ledger, given: StudySettings, seen: Collection[str] | None =
 
 
 def change_method(folder: ResultsFolder, ledger: Ledger, rule: TumorRule, models: Models | None) -> list[SlideRequest]:
-    """Give the study another tumor rule or head, and return the requests of the slides that can take it as stored."""
+    """Give the study another tumor rule or model, and return the requests of the slides that can take it."""
     changes, known = rule.model_dump(exclude_unset=True), ledger.method
     if not (known and (changes or models)):
         return []
     method = known.model_copy(update={"settings": known.settings.model_copy(update=changes)})
     if models:
         method = choose_method(method, models, RunSettings())
-        if not (known.settings.keep_descriptors and "" != method.extractor == known.extractor):
-            raise InputError(
-                f"{folder.path} keeps no descriptors of that model's network. Run its slides with --model, and with "
-                "--keep-descriptors for the next time."
-            )
         keep_models(folder.path, models)
     ledger.method, members = method, [member for member in ledger.members if member.is_in_case]
-    requests = _stored_requests(folder, members, method, with_model=bool(models))
-    _announce_change(known, method, again=len(requests), others=0)
+    requests, others = _stored_requests(folder, members, method, with_model=bool(models)), 0
+    by_key = {request.member.key: request for request in requests}
+    for member in members if models else ():
+        record = folder.result(member)
+        if record and (by_key[member.key].record if member.key in by_key else record).way != method.way:
+            if SlideVersion.if_still(member.path, record.fingerprint):
+                by_key[member.key] = request_measuring(member, None, method, None, record)
+            else:
+                others += 1
+    requests = list(by_key.values())
+    _announce_change(known, method, again=len(requests), others=others)
     return requests
 
 

@@ -18,13 +18,14 @@ from wsi_engine.study.filing import RECORD, REVIEW, REVIEWED, file_members, plac
 from wsi_engine.study.ledger import LEDGER, Ledger, Member
 from wsi_engine.study.migration import GROUPING, migrate
 from wsi_engine.study.publishing import FINISHED, publish_work, seal
+from wsi_engine.study.spot_checks import SPOT_CHECKS, SpotCheck
 
 OUTPUTS = "slides.csv", "cases.csv", "foci.csv", "cases.xlsx", "index.html"
 
 
 class ResultsFolder:
     def __init__(self, place: str | Path, scratch: str | Path | None = None) -> None:
-        self.path = files.locate(place)
+        self.place, self.path = place, files.locate(place)
         if files.is_remote(self.path):
             name = hashlib.sha256(str(self.path).encode()).hexdigest()[:16]
             self.work = Path(scratch or Path.home() / ".cache" / "wsi-engine").absolute() / name
@@ -54,9 +55,16 @@ class ResultsFolder:
 
     def read(self, ledger: Ledger | None = None) -> Study:
         ledger = ledger or self.ledger()
-        return assemble(
-            self.path, ledger, {each.key: (self.record(each), self.review(each)) for each in ledger.members}
-        )
+        stored = {each.key: (self.record(each), self.review(each)) for each in ledger.members}
+        checked = {path.stem for path in (self.path / SPOT_CHECKS).glob("*.json")}
+
+        def spot_check(name: str) -> SpotCheck | None:
+            return read_document(SpotCheck, self.spot_check_path(name)) if name in checked else None
+
+        return assemble(self.path, ledger, stored, spot_check if checked else None)
+
+    def spot_check_path(self, basis: str) -> Path:
+        return self.path / SPOT_CHECKS / f"{basis}.json"
 
     def require_study(self) -> "ResultsFolder":
         ledger = self.ledger()
@@ -67,6 +75,11 @@ class ResultsFolder:
     def lock(self, member: Member | None = None, poll: Callable[[], None] = lambda: None) -> AbstractContextManager:
         """Keep other runs from one slide's work, or from the ledger and the published files."""
         return locked(self.work / f"{member.key if member else 'published'}.lock", poll)
+
+    def lock_reviews(self) -> AbstractContextManager:
+        """Keep others from the reviews and spot checks. It is held only for a moment."""
+        self.work.mkdir(parents=True, exist_ok=True)
+        return locked(self.work / "reviews.lock")
 
     def work_of(self, member: Member) -> Path:
         return self.work / member.key

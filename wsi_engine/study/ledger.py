@@ -100,6 +100,10 @@ class Ledger(BaseModel):
         match = re.search(self.pattern, PurePath(member.name).stem, re.IGNORECASE) if self.pattern else None
         return (match[min(match.re.groups, 1)] or "").upper() or None if match else None
 
+    def of_case(self, case: str) -> "Ledger":
+        members, expected = self.by_case()[case], [row for row in self.expected if row.case == case]
+        return self.model_copy(update={"members": members, "expected": expected})
+
     def by_case(self) -> dict[str, list[Member]]:
         cases: dict[str, list[Member]] = {}
         for member in self.members:

@@ -30,7 +30,7 @@ class SlideRequest(NamedTuple):
 
 
 def request_measuring(
-    member: Member, sighting: Sighting, method: Method, mpp: float | None, earlier: SlideRecord | None
+    member: Member, sighting: Sighting | None, method: Method, mpp: float | None, earlier: SlideRecord | None
 ) -> SlideRequest:
     """Ask for a slide by a method. One that was measured before keeps the pixel size that it had."""
     given, fallback = mpp, mpp

@@ -16,6 +16,8 @@ class StudySlide(SlideRecord):
     content: str = ""
     unreviewed: Measures | None = None
     reviewed: str = ""  # the file of its corrected outlines
+    revision: str | None = None  # of its review, as is `checked`
+    checked: list[str] = Field(default_factory=list)
     awaits_review: bool = False
     block: str = ""
     thickness_mm: float | None = None
@@ -121,13 +123,18 @@ class CaseRow:
     pattern45_mm2: float | None = None
     pattern45_percent: float | None = None
     estimated_grade_group: str | None = None
+    spot_check_percent: float | None = None
+    spot_check_low: float | None = None  # of its 95% interval
+    spot_check_high: float | None = None
+    spot_check_points: int | None = None
     carried: dict[str, str]  # the manifest's other columns, where its slides agree
 
     def in_words(self) -> str:
         if self.tumor_percent is None:
             return f"no percentage. {self.message or 'No tissue was measured.'}"
-        return f"{self.tumor_percent:.1f}% tumor in {self.tissue_mm2:,.1f} mm² of tissue" + f". {self.message}" * bool(
-            self.message
+        return (
+            f"{percent_in_words(self.tumor_percent)} tumor in {self.tissue_mm2:,.1f} mm² of tissue"
+            + f". {self.message}" * bool(self.message)
         )
 
 
@@ -178,3 +185,12 @@ class FocusRow:
             )
             for number, focus in enumerate(slide.measures.foci, 1)
         ]
+
+
+def percent_in_words(percent: float | None) -> str:
+    """Round a percentage so that a little is not none, and less than 1 is not 1."""
+    if percent is None:
+        return "–"
+    if 0 < percent < 1:
+        return "<0.01%" if percent < 0.01 else f"{min(percent, 0.99):.2f}%"
+    return f"{percent:.1f}%"

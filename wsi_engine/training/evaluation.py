@@ -47,7 +47,7 @@ def sum_up(scores: list[Score], seen: set[str], splits: list[set[str]]) -> Evalu
         images=[_row(image, image.identity in seen) for image in images],
         seen_in_training=[image.image for image in images if image.identity in seen],
         folds=splits,
-        pictures=[score for score in scores if score.pictures],
+        pictures=sorted((score for score in scores if score.pictures), key=lambda score: -score.error),
     )
 
 

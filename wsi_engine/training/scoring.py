@@ -9,7 +9,7 @@ from PIL import Image
 from wsi_engine.annotations.truth import EXACT_TRUTHS, Truth
 from wsi_engine.imaging.labels import Pattern
 from wsi_engine.models.base import Model
-from wsi_engine.models.inference import predict
+from wsi_engine.models.inference import ImageFeatures, predict
 from wsi_engine.results.pyramids import shrink
 from wsi_engine.results.store import OUTLINE_SHRINK
 from wsi_engine.settings import TumorRule
@@ -26,6 +26,7 @@ LABEL_OF_TRUTH[list(EXACT_TRUTHS.values())] = list(EXACT_TRUTHS)
 
 
 class Score(NamedTuple):
+    name: str  # of the field
     image: str  # the image's or the slide's name
     group: str
     identity: str
@@ -37,20 +38,32 @@ class Score(NamedTuple):
     has_glands: bool
     pictures: tuple[np.ndarray, ...] = ()  # small copies of image, truth and result
 
+    @property
+    def error(self) -> float:
+        """From 0 to 1: how far a patch's probability is from its label, or the share of pixels that cannot be right."""
+        if self.patch_truth:
+            return abs(self.cancer_probability - bool(self.patch_truth & Truth.CANCER))
+        counts = self.counts[1:, 1:]
+        allowed = np.array([Truth.STROMA, Truth.BENIGN if self.has_glands else Truth.NOT_CANCER, Truth.CANCER])
+        return float(counts[np.arange(1, len(self.counts))[:, None] & allowed == 0].sum() / max(counts.sum(), 1))
+
 
 def confusion(counts: np.ndarray) -> np.ndarray:
     """Return stroma, benign and cancer, without background, lumens and what is not exactly labelled."""
     return counts[..., list(EXACT_TRUTHS.values()), 1:]
 
 
-def score_example(example: Example, model: Model, pictured: frozenset[str] = frozenset()) -> Score:
-    features = example.features(model)
+def score_example(
+    example: Example, model: Model, is_pictured: bool = False, features: ImageFeatures | None = None
+) -> Score:
+    features = features or example.features(model)
     labels, probabilities, points = predict(model, features, example.scored)
     truth = example.truth[example.scored.slices]
     on_tissue = features.foreground(features.image)[:: model.layout.lattice_step, :: model.layout.lattice_step]
     cancer = probabilities[on_tissue[points.slices], 2]
-    pictures = _pictures(example, labels) if example.name in pictured else ()
+    pictures = _pictures(example, labels) if is_pictured else ()
     return Score(
+        name=example.name,
         image=example.source,
         group=example.group,
         identity=example.identity,

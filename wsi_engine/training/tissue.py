@@ -1,7 +1,7 @@
 """The part of training and evaluation that all tissue models share: they learn from fields of labelled pixels."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -19,7 +19,7 @@ from wsi_engine.training.folds import split_fields
 from wsi_engine.training.scoring import Score, score_example
 from wsi_engine.training.trainer import Drawn, Trainer
 
-MOST_PICTURES = 60
+MOST_PICTURES = 39
 
 
 class TissueTrainer(Trainer):
@@ -28,20 +28,36 @@ class TissueTrainer(Trainer):
         """Take what one field gives to training. It runs on a worker; the number of `fields` bounds its memory."""
 
     def draw(self, client: Client, datasets: Sequence[Dataset]) -> list[Drawn]:
-        return self._draw_fields(client, find_fields(client, datasets, MPP))
+        return self.draw_fields(client, find_fields(client, datasets, MPP))
 
     def evaluate(
-        self, client: Client, datasets: Sequence[Dataset], stored: StoredModel, folds: int | None
+        self,
+        client: Client,
+        datasets: Sequence[Dataset],
+        stored: StoredModel,
+        folds: int | None,
+        pictured: Collection[str] | None = None,
     ) -> Evaluation:
         fields = find_fields(client, datasets, MPP)
-        pictured = frozenset(field.name for field in fields[:: len(fields) // MOST_PICTURES + 1])
 
         def score(model: object, tested: Sequence[Field]) -> list[Score]:
-            return map_examples(client, score_example, tested, MPP, broadcast(client, model), pictured)
+            """Score some fields, and then the worst of them, or those that are named, once more with pictures."""
+            shared = broadcast(client, model)
+            scores: list[Score] = map_examples(client, score_example, tested, MPP, shared)
+            worst = sorted(range(len(scores)), key=lambda index: -scores[index].error)[
+                : MOST_PICTURES // (folds or 1) + 1
+            ]
+            chosen = (
+                worst if pictured is None else [index for index, each in enumerate(scores) if each.name in pictured]
+            )
+            again = map_examples(client, score_example, [tested[index] for index in chosen], MPP, shared, True)
+            for index, with_pictures in zip(chosen, again, strict=True):
+                scores[index] = with_pictures
+            return scores
 
         if folds is None:
             return sum_up(score(stored.model, fields), set(stored.provenance.training_data), [])
-        splits, drawn, scores = split_fields(client, fields, MPP, folds), self._draw_fields(client, fields), []
+        splits, drawn, scores = split_fields(client, fields, MPP, folds), self.draw_fields(client, fields), []
         for held_out in splits:
             try:
                 model, _ = self.fit([item.samples for item in drawn if item.group not in held_out])
@@ -50,7 +66,7 @@ class TissueTrainer(Trainer):
             scores += score(model, [field for field in fields if field.group in held_out])
         return sum_up(scores, set(self.inherited.training_data), splits)
 
-    def _draw_fields(self, client: Client, fields: Sequence[Field]) -> list[Drawn]:
+    def draw_fields(self, client: Client, fields: Sequence[Field]) -> list[Drawn]:
         return map_examples(client, _draw, fields, MPP, broadcast(client, self), len(fields))
 
 

@@ -39,7 +39,11 @@ class Trainer(ABC):
         """Score the stored model, or with `folds` this way of training, by grouped cross-validation."""
 
     def train(self, client: Client, datasets: Sequence[Dataset]) -> tuple[AnyModel, Provenance]:
-        drawn = self.draw(client, datasets)
+        return self.fit_drawn(self.draw(client, datasets))
+
+    def fit_drawn(self, drawn: Sequence[Drawn]) -> tuple[AnyModel, Provenance]:
         model, figures = self.fit([item.samples for item in drawn])
         identities = {*self.inherited.training_data, *(item.identity for item in drawn)}
-        return model, Provenance(training_data=sorted(identities), figures=figures)
+        return model, Provenance(
+            training_data=sorted(identities), figures=figures | {"images": len({item.identity for item in drawn})}
+        )

@@ -1,6 +1,7 @@
 """Writing GeoJSON that QuPath 0.4 and later imports."""
 
 import hashlib
+import os
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -18,6 +19,7 @@ from wsi_engine.imaging.labels import COLORS, PATTERN_COLORS, Label, Pattern
 from wsi_engine.vectors.outlines import Polygons
 
 FORMAT_VERSION = 1
+HEADER, SEPARATOR = b'{"type":"FeatureCollection","wsi_engine_format":%d,"features":[' % FORMAT_VERSION, b",\n"
 REGION_SLACK = 16  # pixels that an outline may reach into a neighboring region without belonging to it
 AREA = "Area µm^2"
 PREDICTED_LABEL = "Predicted label"  # a measurement, which outlives a change of class in QuPath
@@ -80,12 +82,15 @@ def stable_id(kind: ObjectClass, shell: np.ndarray) -> uuid.UUID:
     return uuid.UUID(bytes=hashlib.sha256(kind.name.encode() + shell.tobytes()).digest()[:16], version=4)
 
 
-def write_features(path: Path, encoded: Iterable[bytes]) -> None:
+def write_features(path: Path, encoded: Iterable[bytes], *, is_durable: bool = False) -> None:
     with replacing(path) as partial_file, partial_file.open("wb") as file:
-        file.write(b'{"type":"FeatureCollection","wsi_engine_format":%d,"features":[' % FORMAT_VERSION)
+        file.write(HEADER)
         for index, features in enumerate(filter(None, encoded)):
-            file.writelines([b",\n" * bool(index), features])
+            file.writelines([SEPARATOR * bool(index), features])
         file.write(b"]}\n")
+        if is_durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def split_by_region(path: Path, encoded: Iterable[bytes], regions: Sequence[ScanBox]) -> list[Path]:

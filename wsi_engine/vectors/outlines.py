@@ -86,9 +86,15 @@ def stitch(pieces: Sequence[Polygons]) -> Polygons:
     rings, owners = shapely.get_rings(np.concatenate([NO_POLYGONS, *pieces]), return_index=True)
     is_hole = np.diff(owners, prepend=-1) == 0
     joined = shapely.get_parts(shapely.coverage_union_all(shapely.polygons(rings[~is_hole])))
-    holders, holes = shapely.STRtree(shapely.get_point(rings[is_hole], 0)).query(joined, "contains")
-    outer_rings, outer_owners = shapely.get_rings(joined, return_index=True)
-    return _polygons(np.append(outer_rings, rings[is_hole][holes]), np.append(outer_owners, holders))
+    return with_holes(joined, rings[is_hole])
+
+
+def with_holes(polygons: Polygons, rings: np.ndarray) -> Polygons:
+    """Give each ring as a hole to the polygon that holds it."""
+    middles = shapely.line_interpolate_point(rings, 0.01)  # a corner may touch another ring
+    holders, holes = shapely.STRtree(middles).query(polygons, "contains")
+    outer_rings, outer_owners = shapely.get_rings(polygons, return_index=True)
+    return _polygons(np.append(outer_rings, rings[holes]), np.append(outer_owners, holders))
 
 
 def _polygons(rings: np.ndarray, owners: np.ndarray) -> Polygons:

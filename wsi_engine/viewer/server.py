@@ -1,102 +1,113 @@
-"""A deep-zoom viewer for a results folder. It serves nothing but pictures of those results and their slides."""
+"""The viewer's server. It reads and writes patients' results, so it answers only its own page."""
 
-import io
-import re
+import logging
 import secrets
-from functools import partial
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-from xstatic.pkg import leaflet
+from pydantic import ValidationError
 
-from wsi_engine.common.errors import InputError, LostFileError, SlideError
-from wsi_engine.reports.pages import render
+from wsi_engine.common.errors import ConflictError, InputError, WsiEngineError
 from wsi_engine.study.folder import ResultsFolder
-from wsi_engine.viewer.tiles import LAYERS, SlideTiles
+from wsi_engine.viewer.desk import Desk
+from wsi_engine.viewer.routes import Content, Routes
 
 LOOPBACK = "127.0.0.1"
-ASSETS = {
-    "/leaflet.js": (Path(leaflet.BASE_DIR, "leaflet.js"), "text/javascript"),
-    "/leaflet.css": (Path(leaflet.BASE_DIR, "leaflet.css"), "text/css"),
-    "/viewer.js": (Path(__file__).with_name("viewer.js"), "text/javascript"),
+LARGEST_REQUEST_BYTES = 2**21
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self' data: 'unsafe-inline'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
 }
-TILE_PATH = re.compile(rf"/tiles/(\d{{1,6}})/({'|'.join(LAYERS)})/(0|-\d|-1[0-2])/(\d{{1,5}})/(\d{{1,5}})")
+
+log = logging.getLogger(__name__)
 
 
 class ViewerServer(ThreadingHTTPServer):
     """Other accounts can reach loopback too, so it answers only below a secret path."""
 
-    secret = ""
+    request_queue_size = 64
+
+    def __init__(self, port: int, desk: Desk) -> None:
+        self.desk, self.routes, self.secret = desk, Routes(desk), secrets.token_urlsafe(16)
+        super().__init__((LOOPBACK, port), _Handler)
 
     @property
     def address(self) -> str:
         return f"http://{LOOPBACK}:{self.server_port}/{self.secret}/"
 
+    def server_close(self) -> None:
+        super().server_close()
+        self.desk.writer.wait()
+
 
 def viewer_server(folder: str | Path, port: int = 0) -> ViewerServer:
     """Make a server on loopback that is ready for `serve_forever`. Port 0 takes a free one."""
-    results = ResultsFolder(folder).read()
-    slides = [SlideTiles(results.folder, slide) for slide in results.slides if slide.measures and slide.counts]
-    if not slides:
-        raise InputError(f"{folder} holds no measured slide. Name the folder that a run was given as --out.")
-    page = render("viewer.html", cases=results.cases, slides=[slide.record for slide in slides])
+    desk = Desk(ResultsFolder(folder).require_study())
     try:
-        server = ViewerServer((LOOPBACK, port), partial(_Handler, page.encode(), slides))
+        server = ViewerServer(port, desk)
     except (OSError, OverflowError) as error:
         raise InputError(f"Port {port} cannot be used ({error}). Give another --port, or none.") from error
-    server.secret = secrets.token_urlsafe(16)
+    if desk.writer.was_interrupted:
+        desk.writer.request()
     return server
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: ViewerServer
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
-    def __init__(self, page: bytes, slides: list[SlideTiles], *arguments: Any) -> None:
-        self.page, self.slides = page, slides
-        super().__init__(*arguments)
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # the browser has moved on
+            super().handle()
 
     def do_GET(self) -> None:
-        secret = self.path.removeprefix("/").partition("/")[0]
-        path = self.path.removeprefix(f"/{secret}")
-        tile, about = TILE_PATH.fullmatch(path), re.fullmatch(r"/slides/(\d{1,6})", path)
+        secret, _, path = self.path.removeprefix("/").partition("?")[0].partition("/")
+        host, length = self.headers.get("Host", ""), self.headers.get("Content-Length", "0")
+        # Another site could point its own name at loopback, and then read the slides through the browser.
+        is_own = host.partition(":")[0] in (LOOPBACK, "localhost")
+        is_own &= self.headers.get("Origin", f"http://{host}") == f"http://{host}"
+        if not is_own or not secrets.compare_digest(secret.encode(), self.server.secret.encode()):
+            self._refuse(HTTPStatus.FORBIDDEN, "Open the whole address that wsi-engine printed when it last started.")
+        elif not (length.isdecimal() and len(length) < 9 and int(length) <= LARGEST_REQUEST_BYTES):
+            self._refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "That change is too large. Draw a shorter lasso.")
+        else:
+            body = self.rfile.read(int(length))
+            self._answer(path, body if self.command == "POST" else None)
+
+    do_POST = do_GET
+
+    def _answer(self, path: str, body: bytes | None) -> None:
         try:
-            # Another site could point its own name at loopback, and then read the slides through the browser.
-            is_own_host = self.headers.get("Host", "").partition(":")[0] in (LOOPBACK, "localhost")
-            if not is_own_host or not secrets.compare_digest(secret.encode(), self.server.secret.encode()):
-                self.send_error(HTTPStatus.FORBIDDEN, explain="Open the whole address that wsi-engine printed")
-            elif path == "/":
-                self._send(self.page, "text/html; charset=utf-8")
-            elif path in ASSETS:
-                self._send(ASSETS[path][0].read_bytes(), ASSETS[path][1])
-            elif about:
-                self._send(self.slides[int(about[1])].about(), "application/json")
-            elif tile:
-                zoom, column, row = map(int, tile.groups()[2:])
-                self._send_picture(self.slides[int(tile[1])].tile(tile[2], -zoom, column, row))
-            else:
-                self.send_error(HTTPStatus.NOT_FOUND)
-        except (IndexError, SlideError, LostFileError):
-            self.send_error(HTTPStatus.NOT_FOUND)
-        except ConnectionError:
-            pass  # the browser has moved on
+            content = self.server.routes.answer(path, body)
+        except ConflictError as error:
+            return self._refuse(HTTPStatus.CONFLICT, str(error))
+        except ValidationError as error:
+            return self._refuse(HTTPStatus.BAD_REQUEST, f"That request is not usable ({error.errors()[0]['msg']}).")
+        except FileNotFoundError as error:
+            return self._refuse(HTTPStatus.NOT_FOUND, f"{Path(error.filename or '').name} is missing. Run again.")
+        except (WsiEngineError, OSError) as error:
+            return self._refuse(HTTPStatus.NOT_FOUND if body is None else HTTPStatus.BAD_REQUEST, str(error))
+        except Exception as error:
+            log.exception("The viewer met a fault. Please report it.")
+            return self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, f"wsi-engine met a fault ({type(error).__name__}).")
+        return self._send(HTTPStatus.OK, content) if content else self._refuse(HTTPStatus.NOT_FOUND, "No such page.")
 
-    def _send_picture(self, picture: np.ndarray) -> None:
-        buffer, kind = io.BytesIO(), "png" if picture.shape[2] == 4 else "jpeg"
-        Image.fromarray(picture).save(buffer, kind, quality=85, compress_level=1)
-        self._send(buffer.getvalue(), f"image/{kind}")
+    def _refuse(self, status: HTTPStatus, message: str) -> None:
+        self._send(status, Content(message.encode(), "text/plain; charset=utf-8"), Connection="close")
 
-    def _send(self, content: bytes, kind: str) -> None:
-        self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(len(content)))
-        self.send_header("Cache-Control", "no-store")
-        self.send_header("Cross-Origin-Resource-Policy", "same-origin")
+    def _send(self, status: HTTPStatus, content: Content, **headers: str) -> None:
+        self.send_response(status)
+        for name, value in (HEADERS | headers | {"Content-Type": content.kind}).items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(content.body)))
         self.end_headers()
-        self.wfile.write(content)
+        self.wfile.write(content.body)
 
     def log_message(self, *_: Any) -> None:
         """Log nothing."""
