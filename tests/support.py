@@ -83,7 +83,7 @@ FLAT_COLORS = np.array([(243, 243, 243), (230, 150, 200), (150, 90, 200), (190, 
 class ColorModel:
     """Reads the labels back from an image in FLAT_COLORS, so that geometry can be tested without a classifier."""
 
-    kind = "colors"
+    kind, extractor = "colors", ""
     layout = Layout(0.5, {"green": Grid(2, 1, "uint8")}, 16, 1024, 0, 0, 16, 2)
 
     def extract_features(self, rgba, stain):

@@ -77,12 +77,13 @@ def test_black_fill_is_unscanned(measure, model, tissue):
 
 
 @pytest.mark.parametrize(
-    "densities",
-    [(1, 1.08, 0.45), (0.4, 0.43, 0.18), (0.3, 0.25, 0.1), (0.7, 0.9, 0.75)],
-    ids=["strong", "weak", "blue", "DAB"],
+    ("hematoxylin", "dab"),
+    [((1, 1.08, 0.45), 0), ((0.4, 0.43, 0.18), 0), ((0.3, 0.25, 0.1), 0), ((0.6, 0.65, 0.27), 0.2)],
+    ids=["strong", "weak", "blue", "with DAB"],
 )
-def test_a_slide_without_eosin_fails(measure, model, tissue, densities):
-    counterstained = (GLASS * np.clip(tissue[..., :1] / GLASS[0], 0.01, 1) ** densities).astype(np.uint8)
+def test_a_slide_without_eosin_fails(measure, model, tissue, section, hematoxylin, dab):
+    brown = np.exp(-dab * (section.labels == 3)[..., None] * (0.35, 0.73, 1))
+    counterstained = (GLASS * brown * np.clip(tissue[..., :1] / GLASS[0], 0.01, 1) ** hematoxylin).astype(np.uint8)
     assert "Only brightfield H&E" in measure(counterstained, model=model).failed[0].message
 
 
@@ -124,7 +125,7 @@ def test_fat_is_no_tissue_and_the_inclusive_percentage_stands_beside(measure, mo
 
 def test_real_fat_is_found_and_cribriform_lumens_are_not_fat(measure):
     fat = stored(measure(cedars("0010", "0011", "0003")), image="quality") == quality.Quality.FAT
-    assert fat[:, 300:600].sum() == fat.sum() > 12000
+    assert fat[:, 300:600].sum() == fat.sum() > 9000
 
 
 def test_no_turn_or_shift_makes_fat_of_cribriform_lumens(measure):
@@ -140,7 +141,7 @@ def test_another_organ_is_flagged_on_the_first_screen_and_faded_prostate_is_not(
     results = measure(np.hstack(colon), "colon")
     assert results.slides[0].flags == ["unfamiliar"]
     page = (results.folder / results.cases[0].report).read_text("utf-8")
-    assert page.index("does not look like prostate") < page.index("<table>")
+    assert page.index("does not look like prostate") < page.index("<table")
 
 
 @pytest.mark.parametrize(("shrink", "said"), [(1, 2.4), (8, 0.5)], ids=["too large", "an overview"])

@@ -11,15 +11,15 @@ SHARES = np.array([0.7, 0.2, 0.03, 0.07])
 
 @pytest.mark.parametrize(
     "tumor",
-    [(0.002, 0.08, 0.6, 0.95), (0.1, 0.1, 0.1, 0.1), (0.03, 0, 0, 0), (0.6, 0.4, 0.1, 0)],
-    ids=["good", "blind", "missed", "contrary"],
+    [(0.002, 0.08, 0.6, 0.95), (0.1, 0.1, 0.1, 0.1), (0.03, 0, 0, 0), (0.6, 0.4, 0.1, 0), (0, 0, 0.9, 0.98)],
+    ids=["good", "blind", "missed", "contrary", "nearly perfect"],
 )
 def test_the_estimate_is_unbiased_and_its_interval_holds_however_wrong_the_model_is(tumor):
     random, strata, truth = np.random.default_rng(0), sampling.allot(SHARES, 100), 100 * SHARES @ tumor
-    found = [estimate(SHARES, strata, random.random(100) < np.array(tumor)[strata]) for _ in range(200)]
+    found = [estimate(SHARES, strata, random.random(100) < np.array(tumor)[strata]) for _ in range(400)]
     percents = [each.percent for each in found]
-    assert np.mean(percents) == pytest.approx(truth, abs=3 * np.std(percents) / 200**0.5)
-    assert np.mean([each.low <= truth <= each.high for each in found]) > 0.91
+    assert np.mean(percents) == pytest.approx(truth, abs=3 * np.std(percents) / 400**0.5)
+    assert np.mean([each.low <= truth <= each.high for each in found]) >= 0.93
 
 
 @pytest.mark.parametrize("most_mapped", [0, 60])

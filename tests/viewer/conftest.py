@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.study.lab import Lab
 from wsi_engine.viewer.server import viewer_server
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="module")

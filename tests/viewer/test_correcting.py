@@ -95,7 +95,7 @@ def test_a_spot_check_shows_points_without_the_model_and_reaches_the_report(page
     check = json.loads(path.read_bytes())
     assert check["answers"] == [True]
     page.keyboard.press("Escape")
-    expect(page.locator("#figure")).to_be_visible()
+    expect(page.locator("#status")).to_contain_text("Foci in this case")
     assert view_of(page)[:2] == pytest.approx([check["points"][1][axis] for axis in "xy"], abs=3)
 
     path.write_text(json.dumps(check | {"answers": [point["stratum"] > 1 for point in check["points"][:99]]}))

@@ -91,7 +91,7 @@ def test_tissue_just_under_the_threshold_is_suggested_and_can_be_accepted(serve,
     (miss,) = ask(server, f"slides/{keys(server)['a.scn']}/misses")
     assert miss["box"] == pytest.approx([700, 400, 1100, 700], abs=20)
     case = edit(server, "a.scn", "accept", place=miss["place"])["case"]
-    assert case["percent"] == pytest.approx(100 * (9 + 12) / 96, abs=1)
+    assert case["percent"] == pytest.approx(100 * (0.0225 + miss["mm2"]) / 0.24, abs=0.4)
     assert sorted(focus["checked"] for focus in case["foci"]) == [False, True]
 
 

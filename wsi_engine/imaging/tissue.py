@@ -15,7 +15,7 @@ CLOSING_RADIUS = 3
 LARGEST_CYST_MM2 = 20.0
 LARGEST_LUMEN_MM2 = 0.25  # a larger gap beside a mark is glass within a ring
 SMALLEST_FRAGMENT_MM2 = 0.002
-SMALLEST_FAT_MM2 = 0.03  # about six cells; a few cribriform lumens can pass for fewer
+SMALLEST_FAT_MM2 = 0.025  # about five cells; a few cribriform lumens can pass for fewer
 LEAST_FAT_SHARE = 0.3  # a gap with less is a lumen, whose secretion passed for fat
 
 
@@ -69,5 +69,5 @@ def section_mask(
 
     outside = (component == 0) | (areas > LARGEST_CYST_MM2) | (area_of(unscanned) > 0)
     outside |= (area_of(runs.intersect(gaps, near_marks)) > 0) & (areas > LARGEST_LUMEN_MM2)
-    outside |= area_of(fat) > np.maximum(LEAST_FAT_SHARE * areas, SMALLEST_FAT_MM2)
+    outside |= area_of(fat) > LEAST_FAT_SHARE * areas
     return runs.drop_small(runs.invert(runs.select(gaps, outside), extent), SMALLEST_FRAGMENT_MM2 / pixel_mm2)

@@ -16,11 +16,11 @@ def flag_slide(record: SlideRecord, survey: Survey, stored: StoredModel, given_m
     measures, mpp = record.measures, max(survey.slide.frame.slide_mpp)
     if not len(survey.tissue):
         record.flag("no-tissue", "No tissue was found.")
+    elif survey.likeness.is_foreign:
+        record.flag("unfamiliar", "Most of it does not look like prostate. Exclude it if it is not.")
     elif survey.likeness.doubts_size:
         looks = mpp * survey.likeness.size_error
         record.flag("unfamiliar", f"Its pixels look more like {looks:.2g} than {mpp:.2g} µm. Check their size.")
-    elif survey.likeness.is_foreign:
-        record.flag("unfamiliar", "Most of it does not look like prostate. Exclude it if it is not.")
     if measures.blurred_mm2 > NOTABLE_SHARE * measures.tissue_mm2:
         record.flag("blurred", f"{measures.blurred_mm2 / measures.tissue_mm2:.0%} of its tissue is out of focus.")
     if measures.excluded_mm2 > NOTABLE_SHARE * measures.tissue_mm2:

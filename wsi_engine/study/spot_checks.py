@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
+from scipy.special import xlogy
 
 from wsi_engine.study.ledger import digest
 from wsi_engine.study.rows import StudySlide
@@ -16,7 +17,9 @@ SPOT_CHECKS = "spot-checks"
 STRATA = "clear", "doubtful, and not called tumor", "doubtful, and called tumor", "surely called tumor"
 IS_CALLED = np.array([False, False, True, True])
 LEAST_ANSWERS = 30  # for an estimate
-DRAWS = 20_000
+# Of the deviance. With the usual 3.84, intervals are too short where a large stratum has a point or two of tumor.
+LIKELIHOOD_LIMIT = 5.0
+MULTIPLIERS = np.geomspace(1e-2, 1e5, 600)  # Lagrange's, along which the profile is traced
 
 
 class Point(BaseModel):
@@ -51,26 +54,32 @@ class SpotCheck(BaseModel):
 
 
 def estimate(shares: Sequence[float], strata: Sequence[int], answers: Sequence[bool]) -> Estimate:
-    """Weigh each stratum's share of tumor by its area. Every stratum with an area needs an answer.
-
-    The interval is that of Beta posteriors. Jeffreys' half a point of either kind is shared out by the square of a
-    point's weight, since half a point in every stratum would add up to a bias.
-    """
+    """Weigh each stratum's share of tumor by its area. Every stratum with an area needs an answer."""
     used = np.array(shares) > 0
     areas, is_called = np.array(shares)[used], IS_CALLED[used]
     counts, hits = (np.bincount(strata, weights, len(STRATA))[used] for weights in (None, answers))
     tumor = areas * hits / counts
-    prior = 0.5 * (areas / counts) ** 2 / ((areas / counts) ** 2).max()
-    draws = np.random.default_rng(0).beta(hits + prior, counts - hits + prior, (DRAWS, len(areas))) @ areas
-    low, high = np.quantile(draws, [0.025, 0.975])
 
     def called(parts: np.ndarray) -> float | None:
         return float(100 * parts[is_called].sum() / parts.sum()) if parts.sum() > 1e-12 else None
 
-    percent = float(100 * tumor.sum())
-    return Estimate(
-        len(answers), percent, min(100 * low, percent), max(100 * high, percent), called(tumor), called(areas - tumor)
-    )
+    low, high = (100 * _likelihood_limit(areas, counts, hits, side) for side in (-1, 1))
+    return Estimate(len(answers), float(100 * tumor.sum()), low, high, called(tumor), called(areas - tumor))
+
+
+def _likelihood_limit(areas: np.ndarray, counts: np.ndarray, hits: np.ndarray, side: int) -> float:
+    """Return the lowest or the highest share of tumor whose profile likelihood is within LIKELIHOOD_LIMIT of the best.
+
+    Unlike an interval from the variance, it allows for tumor in a stratum where no point hit any.
+    """
+
+    def log_likelihood(shares: np.ndarray) -> np.ndarray:
+        return (xlogy(hits, shares) + xlogy(counts - hits, 1 - shares)).sum(axis=-1)
+
+    pull = -side * MULTIPLIERS[:, None] * areas / counts  # for each, the likeliest shares solve a quadratic
+    shares = ((1 + pull - np.sqrt(((1 + pull) ** 2 - 4 * pull * hits / counts).clip(0))) / (2 * pull)).clip(0, 1)
+    deviance = np.maximum.accumulate(2 * (log_likelihood(hits / counts) - log_likelihood(shares)).clip(0, 1e9))
+    return float(np.interp(LIKELIHOOD_LIMIT, deviance, shares @ areas))
 
 
 def basis(slides: Sequence[StudySlide]) -> str:
