@@ -26,13 +26,14 @@ from wsi_engine.imaging.labels import Label
 from wsi_engine.imaging.stains import STAINS_FROM_DENSITY
 from wsi_engine.models.base import MPP
 from wsi_engine.models.file import load_model
+from wsi_engine.models.inference import predict
 from wsi_engine.results.pyramids import shrink
 from wsi_engine.settings import TumorRule
 from wsi_engine.stages.tumor import outline_tumor
 from wsi_engine.synthetic.scn_writer import GLASS, Scan, write_scn
 from wsi_engine.training import metrics
 from wsi_engine.training.discovery import map_examples
-from wsi_engine.training.scoring import confusion, patch_figures, score_example
+from wsi_engine.training.scoring import confusion, patch_figures, pattern_figures, score_example
 
 ROWS, COLUMNS, TILE = 4, 5, 1200
 EDGE_UM = 50
@@ -176,7 +177,39 @@ def edge():
         print(f"  beside a cut {found(cut, beside_cut)}, and there before it {found(labels, beside_cut)}")
 
 
-PARTS = {part.__name__: part for part in (patches, tumor_fields, cedars, paved, stains, edge)}
+def shares_by_group(fields, model):
+    """Return each slide's truth, and the percentage of pattern 4 or 5 in the cancer that is found in its patches."""
+    areas = defaultdict(lambda: np.zeros(2))
+    for field, found in zip(
+        fields, map_examples(client, pattern_areas, fields, MPP, broadcast(client, model)), strict=True
+    ):
+        areas[field.pattern.name, field.group] += found
+    return sorted((truth, round(100 * float(high / max(low + high, 1)))) for (truth, _), (low, high) in areas.items())
+
+
+def pattern_areas(example, model):
+    probabilities = predict(model, example.features(model), example.scored).probabilities
+    return np.bincount(probabilities[probabilities[..., 2] > 127, 3] > 127, minlength=2)
+
+
+def patterns():
+    graded = [field for field in splits.of("panda") if field.pattern]
+    tested = {"arvaniti": [field for field in splits.of("arvaniti") if field.pattern], "cedars": splits.of("cedars")}
+    tested["panda"] = [field for field in graded if field.group not in splits.development_slides]
+    for lab, fields in tested.items():
+        print(lab, pattern_figures(scores_of(fields, splits.models(lab)["network"]), ""))
+    unseen = splits.models("panda")["network"]
+    development = [field for field in graded if field.group in splits.development_slides]
+    for name, fields in (("development", development), ("other", tested["panda"])):
+        print(f"{name} PANDA slides, % of pattern 4 or 5:", shares_by_group(fields, load_model(unseen).model))
+    folder = options.data / "prostate/panda-biopsies"
+    for row in csv.DictReader((folder / "scores.csv").read_text().splitlines()):
+        cases = (run(folder / f"{row['image_id']}.jpg", model, mpp=1.94).cases[0] for model in (unseen, "network"))
+        found = (f"{case.estimated_grade_group} ({case.pattern45_percent or 0:.0f}%)" for case in cases)
+        print(f"biopsy of {row['gleason_score']}, Group {row['isup_grade']}: PANDA left out, and bundled:", *found)
+
+
+PARTS = {part.__name__: part for part in (patterns, patches, tumor_fields, cedars, paved, stains, edge)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("data", type=Path)
 parser.add_argument("--work", type=Path, required=True, help="keeps the trained networks")

@@ -4,14 +4,12 @@ python -m benchmarks.speed ../shared/data/prostate --work scratch/ [--peer PYTHO
 """
 
 import argparse
-import itertools
 import logging
 import shutil
 import threading
 import time
 from collections import Counter
 from pathlib import Path
-from urllib.request import urlopen
 
 import numpy as np
 import psutil
@@ -28,8 +26,6 @@ from tests import oracle
 from wsi_engine.engine.cluster import connect
 from wsi_engine.models.file import load_model
 from wsi_engine.slides.find import SlideFile
-from wsi_engine.viewer.server import viewer_server
-from wsi_engine.viewer.tiles import LAYERS
 
 MODELS = "texture", "fast", "network"
 SERIAL_TASKS = "open_slide", "join_overviews", "complete_store", "write_geojson", "measure_areas", "check_files"
@@ -75,16 +71,6 @@ def large():
 def _time_finished(out):
     print(f"a finished slide again: {command_cost('run', full_size(), '--out', out).seconds:.1f} s")
     print(f"a new threshold: {command_cost('report', out, '--cancer-threshold', 0.6, '--workers', 2).seconds:.1f} s")
-    with viewer_server(out) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        urlopen(f"{server.address}slides/0").read()
-        seconds = []
-        for layer, level in itertools.product(LAYERS, range(8)):
-            start, place = time.perf_counter(), 70 >> level
-            urlopen(f"{server.address}tiles/0/{layer}/{-level}/{place}/{place}").read()
-            seconds.append(time.perf_counter() - start)
-        server.shutdown()
-    print(f"a viewer tile: median {1000 * np.median(seconds):.0f} ms, slowest {1000 * max(seconds):.0f} ms")
     for number in range(39):
         (stub := full_size().parent / "stubs" / f"{number}.scn").parent.mkdir(exist_ok=True)
         stub.write_text(str(number))

@@ -9,8 +9,10 @@ import pytest
 import wsi_engine
 from tests import faults
 from wsi_engine import report
+from wsi_engine.study.folder import ResultsFolder
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
-from wsi_engine.viewer.tiles import SlideTiles
+from wsi_engine.viewer.desk import Desk
+from wsi_engine.viewer.slide import Edit
 
 
 @pytest.fixture
@@ -59,6 +61,12 @@ def test_results_in_a_bucket_equal_those_on_a_disk(bucket, limited_to_prefix, cl
     report(local.folder, client=client, merge_distance_um=20)
     report("s3://lab/study", scratch=tmp_path / "scratch", client=client, merge_distance_um=20)
     assert faults.contents(bucket / "study") == faults.contents(local.folder)
-    assert SlideTiles(remote.folder, remote.slides[0]).tile("classes", 2, 0, 0).any()
+    desk = Desk(ResultsFolder("s3://lab/study", tmp_path / "scratch"))
+    key = desk.study()["cases"][0]["first"]
+    assert desk.opened(key).tile("classes", 2, 0, 0).startswith(b"\x89PNG")
+    desk.edit(
+        key, Edit(version=desk.slide(key)["slide"]["version"], action="remove", lasso=[(-9, -9), (9e3, 0), (0, 9e3)])
+    )
+    assert (desk.writer.wait(), desk.writer.error, desk.slide(key)["slide"]["figure"]) == (True, "", "0.0%")
     with pytest.raises(wsi_engine.InputError, match="cannot be reached"):
         report("s3://absent/study")
