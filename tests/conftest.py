@@ -1,4 +1,5 @@
 import logging
+import os
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from PIL import Image
 
 import wsi_engine
 from wsi_engine.synthetic.tissue import draw_section, stain_labels
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads crawl when another test has the other core
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -54,7 +55,7 @@ def can_mount():
 def contents(out):
     """All that must not depend on a fault."""
     files = [*out.glob("*.csv"), *out.glob("measured/*/*.geojson"), *out.glob("reports/*.html")]
-    found = {path.name: path.read_bytes() for path in files}
+    found = {path.name: re.sub(rb"Measured on \S+", b"", path.read_bytes()) for path in files}
     for store in out.glob("measured/*/*.zarr"):
         for name, array in zarr.open_group(store, mode="r").members(max_depth=None):
             if isinstance(array, zarr.Array):

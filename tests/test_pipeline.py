@@ -131,7 +131,7 @@ def test_real_tissue_with_the_default_model(run, tmp_path):
 def test_other_formats_give_a_result_or_a_message(run):
     results = run([shared("formats/slides"), shared("formats/refused")], model="texture")
     outcomes = {slide.slide: slide.message or "ok" for slide in results.slides}
-    assert outcomes["CMU-1-Small-Region.svs"] == "ok"
+    assert "does not look like prostate" in outcomes["CMU-1-Small-Region.svs"]  # it is skin
     assert "H&E" in outcomes["test3-TRITC.ndpi"]
     assert "--mpp" in outcomes["boxes.tiff"]
     assert "--mpp" in outcomes["tcga-cr-7395-01a-01-ts1.svs"]

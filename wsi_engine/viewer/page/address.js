@@ -9,7 +9,7 @@ export function readAddress(hash) {
   const given = new URLSearchParams(hash.slice(1));
   const [x, y, zoom] = (given.get("at") ?? "").split(",").map(Number.parseFloat);
   const view = Number.isFinite(x + y + zoom) ? { center: toLatLng([x, y]), zoom } : null;
-  return { key: given.get("slide"), view, layers: given.get("layers")?.split(",") };
+  return { key: given.get("slide"), caseName: given.get("case"), view, layers: given.get("layers")?.split(",") };
 }
 
 /** Another slide gets an entry of its own in the history. */

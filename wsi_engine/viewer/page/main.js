@@ -55,7 +55,9 @@ async function start() {
   const follow = inTurn(followAddress);
   addEventListener("hashchange", (event) => follow(readAddress(new URL(event.newURL).hash)));
   const address = readAddress(location.hash);
-  await followAddress({ ...address, key: address.key ?? study.cases.find((each) => each.first)?.first });
+  const wanted = study.cases.find((each) => (address.caseName ? each.name === address.caseName : each.first));
+  if (!(address.key || wanted?.first)) say("This study has no slide of that case. Choose one from the list.");
+  await followAddress({ ...address, key: address.key ?? wanted?.first });
   byId("map").focus();
 }
 
