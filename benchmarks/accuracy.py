@@ -18,7 +18,7 @@ from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 import wsi_engine
-from benchmarks.splits import LABS, Splits
+from benchmarks.splits import LABS, STEPS, Splits
 from tests.support import EXPOSURES, exposed
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.engine.cluster import broadcast, connect
@@ -213,10 +213,11 @@ PARTS = {part.__name__: part for part in (patterns, patches, tumor_fields, cedar
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("data", type=Path)
 parser.add_argument("--work", type=Path, required=True, help="keeps the trained networks")
+parser.add_argument("--steps", type=int, default=STEPS, help="of a network that is not there yet")
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
 options = parser.parse_args()
 
 with connect() as client, tempfile.TemporaryDirectory() as temporary:
-    splits, scratch = Splits(client, options.data, options.work), Path(temporary)
+    splits, scratch = Splits(client, options.data, options.work, options.steps), Path(temporary)
     for part in options.only:
         PARTS[part]()

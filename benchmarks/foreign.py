@@ -108,10 +108,10 @@ def wsinfer():
 def encoder():
     path = options.work / "dinov2-base.wsimodel"
     if not path.exists():
-        wsi_engine.train(options.data / "cedars", path, mpp=0.5, encoder="facebook/dinov2-base", encoder_mpp=2)
+        wsi_engine.train(options.data / "cedars", path, mpp=0.5, encoder="facebook/dinov2-base", encoder_mpp=4)
     slide, declared = slides.paved("full", 36_864, 38_400), wsi_engine.load_model(path).model.layout.memory_mb
     cost = command_cost("run", slide, "--out", fresh("encoded"), "--model", path, "--keep-descriptors", "--workers", 2)
-    print(f"DINOv2-base at 2 µm: {cost.seconds:.0f} s, {cost.largest_mb} MB in one process, of {declared} declared")
+    print(f"DINOv2-base at 4 µm: {cost.seconds:.0f} s, {cost.largest_mb} MB in one process, of {declared} declared")
     wsi_engine.train(options.data / "cedars", other := fresh("other.wsimodel"), mpp=0.5, model=path, cancer_bias=1)
     print(f"another head: {command_cost('report', options.work / 'encoded', '--model', other).seconds:.0f} s")
 

@@ -20,8 +20,8 @@ STEPS = 1200  # a third of the recipe's; each split trains for about 20 minutes 
 class Splits:
     """`left_out` has, for the name of each split, the fields that its network never sees."""
 
-    def __init__(self, client, data, work):
-        self.recipe, self.work = read_recipe(RECIPES / "network.toml"), work
+    def __init__(self, client, data, work, steps=STEPS):
+        self.recipe, self.work, self.steps = read_recipe(RECIPES / "network.toml"), work, steps
         self.fields = find_fields(client, self.recipe.datasets(data), MPP)
         panda, cedars = self.of("panda"), self.of("cedars")
         truths = {field.labels for field in panda}
@@ -44,7 +44,7 @@ class Splits:
         if not trained.exists():
             from wsi_engine.training.network.fit import NetworkTrainer
 
-            trainer = NetworkTrainer(self.recipe.model_copy(update={"steps": STEPS}))
+            trainer = NetworkTrainer(self.recipe.model_copy(update={"steps": self.steps}))
             hidden = {field.image for field in self.left_out[split]}
             pictures = [trainer.sample(field.load(MPP), 1) for field in self.fields if field.image not in hidden]
             save_model(trained, trainer.fit(pictures)[0], Provenance())
