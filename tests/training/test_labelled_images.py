@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -196,3 +197,13 @@ def test_the_papers_experiments_run(pairs, client, tmp_path):
     assert all(row["jaccard_epithelium"].mean > 60 for table in tables.values() for row in table.rows.values())
     assert (tmp_path / "paper.html").read_text("utf-8").count("<polyline") == 6
     assert len(rows(tmp_path / "table-3.csv")) == 7 * 5
+
+
+def test_two_models_are_compared_worst_image_first(pairs, model, client, tmp_path):
+    alone = [wsi_engine.evaluate(pairs, model=each, mpp=0.5, client=client) for each in ("texture", model)]
+    wsi_engine.evaluate(pairs, tmp_path, model="texture", against=model, mpp=0.5, client=client)
+    for evaluation, column in zip(alone, ("jaccard_stroma", "other_jaccard_stroma"), strict=True):
+        expected = [image["jaccard_stroma"] for image in evaluation.images]
+        assert [float(row[column]) for row in rows(tmp_path / "evaluation.csv")] == pytest.approx(expected)
+    wrong = list(map(int, re.findall(r"(\d+)% wrong", (tmp_path / "evaluation.html").read_text("utf-8"))))
+    assert (len(wrong), wrong[::2]) == (8, sorted(wrong[::2], reverse=True))

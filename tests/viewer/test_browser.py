@@ -99,7 +99,8 @@ def test_the_report_stands_alone_and_names_stay_text(page, results):
     expect(page.locator(".headline")).to_have_text(f"{results.cases[0].tumor_percent:.1f}% tumor")
     expect(page.locator("figcaption").first).to_contain_text(NAME)
     sources = page.evaluate("[...document.images].map(image => image.src.slice(0, 10) + image.naturalWidth)")
-    assert (sources[:2], page.locator(".pin").count()) == (["data:image576", "data:image448"], len(sources) - 1)
+    assert (sources[0], page.locator(".pin").count()) == ("data:image448", len(sources))
+    assert page.locator(".map image").get_attribute("href").startswith("data:image")
     expect(page.locator("#viewer")).to_be_hidden()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from distributed import Client
 
 from wsi_engine.annotations.classes import ClassMap
+from wsi_engine.api.results import open_results
 from wsi_engine.common.docstrings import with_parameters
 from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import checked
@@ -20,9 +21,10 @@ from wsi_engine.models.file import (
     require_replaceable,
     save_model,
 )
-from wsi_engine.reports.evaluation import write_calculus_evaluation, write_evaluation
+from wsi_engine.reports.evaluation import write_agreement, write_calculus_evaluation, write_evaluation
 from wsi_engine.settings import HELPS, MODEL_SETTINGS, LabelSettings, TrainingSettings
 from wsi_engine.slides.find import as_paths
+from wsi_engine.study.agreement import Agreement, measure_agreement
 from wsi_engine.training.calculi.evaluation import CalculusEvaluation
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.evaluation import Evaluation
@@ -107,6 +109,7 @@ def evaluate(
     folds: int | None = None,
     model: ModelLike | None = None,
     against: ModelLike | None = None,
+    percentages: str | Path | None = None,
     mpp: float | None = None,
     annotations: str | Path | None = None,
     classes: Mapping[str, str] | None = None,
@@ -139,7 +142,7 @@ def evaluate(
     client: Client | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-) -> Evaluation | CalculusEvaluation:
+) -> Evaluation | CalculusEvaluation | Agreement:
     """Measure a model against annotated slides, image and mask pairs, or labelled patches.
 
     With `folds`, train as `train` would, and score each group with a model that never saw it. The settings from
@@ -155,15 +158,20 @@ def evaluate(
         ``network`` (the default), ``fast``, ``texture``, ``calculi``, or another model.
     against : str, path or model, optional
         A second tissue model, which the page and the tables in `out` compare with the first, image by image.
+    percentages : path, optional
+        A table of the pathologists' tumor percentage for each case. `inputs` is then a results folder.
     client : distributed.Client, optional
         The cluster to work on. By default a local one is started.
 
     Returns
     -------
-    Evaluation or CalculusEvaluation
-        Both have ``overall``, figures by name, and ``seen_in_training``. That of a tissue model also has ``figures``
+    Evaluation, CalculusEvaluation or Agreement
+        All have ``overall``, figures by name. An agreement has its ``pairs`` of percentages, and the cases
+        ``left_out``. The others have ``seen_in_training``. That of a tissue model also has ``figures``
         over the images, their ``confusion`` matrix, and a row for each in ``images``.
     """
+    if percentages is not None:
+        return _compare_percentages(**locals())
     datasets, trainer = _prepare(locals())
     if folds is None and not trainer.evaluates_by_folds and (unused := list(_training_settings(locals()))):
         raise InputError(f"{unused[0]} is a setting for training. Give --folds as well, or leave it out.")
@@ -206,6 +214,17 @@ def import_model(
         Path(out), import_network(str(source), Path(config) if config else None, ClassMap(classes)), Provenance()
     )
     return load_model(Path(out))
+
+
+def _compare_percentages(inputs: Any, out: Any, percentages: Any, **others: Any) -> Agreement:
+    if unused := [name for name, value in others.items() if value and name not in ("client", "workers", "scheduler")]:
+        raise InputError(f"{unused[0]} has no effect with --percentages, which reads stored results. Leave it out.")
+    if len(folders := as_paths(inputs)) != 1:
+        raise InputError("--percentages is compared with one results folder. Give only that.")
+    agreement = measure_agreement(open_results(folders[0]).cases, Path(percentages))
+    if out is not None:
+        write_agreement(agreement, Path(out))
+    return agreement
 
 
 def _prepare(arguments: Mapping[str, Any]) -> tuple[list[Dataset], Trainer]:

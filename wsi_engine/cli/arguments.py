@@ -73,6 +73,7 @@ def parser() -> argparse.ArgumentParser:
 
     evaluate = add("evaluate", "measure a model against annotated slides, pairs or patches, or compare two")
     evaluate.add_argument("--out", type=Path, default=Path("evaluation"), metavar="DIR", help="(evaluation)")
+    evaluate.add_argument("--percentages", metavar="TABLE", help="pathologists' figures by case; INPUT is then results")
     evaluate.set_defaults(against=None)
     _add_options(evaluate, "cross-validation", settings.FoldSettings)
     _add_training_options(evaluate)

@@ -50,7 +50,7 @@ def _set_up_process() -> None:
 
 def _needs_local_cluster(command: str, options: dict[str, Any]) -> bool:
     has_work = command != "report" or any(options[name] is not None for name in (*TumorRule.model_fields, "model"))
-    return has_work and "workers" in options and not options.get("scheduler")
+    return has_work and "workers" in options and not (options.get("scheduler") or options.get("percentages"))
 
 
 def _run(**options: Any) -> int:
@@ -123,6 +123,7 @@ def _import(out: Path, **options: Any) -> int:
 
 
 def _evaluate(out: Path, **options: Any) -> int:
+    from wsi_engine.study.agreement import Agreement
     from wsi_engine.training.evaluation import Evaluation
 
     evaluation = wsi_engine.evaluate(out=out, **options)
@@ -132,7 +133,10 @@ def _evaluate(out: Path, **options: Any) -> int:
             spread = f" ± {row.sd:4.1f}" if row.images > 1 else ""
             print(f"{name.replace('_', ' '):20}{row.images:7}{row.mean:8.1f}{spread:7}{row.pooled:9.1f}")
     _print_figures(evaluation.overall)
-    if seen := evaluation.seen_in_training:
+    if isinstance(evaluation, Agreement):
+        if left_out := evaluation.left_out:
+            print(f"Warning: the study has no percentage for {len(left_out)} of the cases, such as {left_out[0]}.")
+    elif seen := evaluation.seen_in_training:
         effect = (
             "These figures overstate its accuracy"
             if isinstance(evaluation, Evaluation)

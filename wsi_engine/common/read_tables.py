@@ -109,7 +109,7 @@ def _as_shown(cell: Any) -> str:
         shown = f"{value:0{len(digits[0])}.{len(digits[1] or '')}f}"
         if float(shown) == value:
             return shown
-    return _Reformatted(value)
+    return _Reformatted(f"{100 * value:.10g}%" if "%" in re.sub(r'".*?"|\\.', "", cell.number_format) else value)
 
 
 def _find_columns(path: Path, headings: list[str], wanted: Headings) -> dict[str, int]:

@@ -20,6 +20,7 @@ from wsi_engine.results import pictures
 from wsi_engine.results.objects import read_polygons
 from wsi_engine.results.records import Focus
 from wsi_engine.settings import TumorRule
+from wsi_engine.study.blocks import rank_blocks
 from wsi_engine.study.cases import REPORTS, Study
 from wsi_engine.study.figures import OTHER_METHOD
 from wsi_engine.study.folder import ResultsFolder
@@ -54,6 +55,7 @@ class CloseUp(NamedTuple):
 class Figures(NamedTuple):
     slide: StudySlide
     map: str
+    map_size: tuple[int, int]
     close_ups: list[CloseUp]
 
 
@@ -115,6 +117,8 @@ def _write_case(study: Study, case: CaseRow, slides: list[StudySlide], *, even_i
             case=case,
             slides=slides,
             figures=figures,
+            blocks=rank_blocks(slides),
+            most_doubtful=_most_doubtful(slides),
             spot_check=spot_check,
             thresholds=_thresholds(slides),
         )
@@ -131,6 +135,15 @@ def _thresholds(slides: list[StudySlide]) -> tuple[float, float] | None:
     return TumorRule(cancer_threshold=float(used[0]["cancer_threshold"])).threshold_range if used else None
 
 
+def _most_doubtful(slides: list[StudySlide]) -> StudySlide | None:
+    """Return the slide through which the threshold moves its case's figure most. A reviewed one does not move it."""
+
+    def doubt_mm2(slide: StudySlide) -> float:
+        return slide.weight * float(np.ptp(slide.measures.tumor_range_mm2)) if slide.measures and slide.counts else 0
+
+    return max(filter(doubt_mm2, slides), key=doubt_mm2, default=None)
+
+
 def _has_map(folder: Path, slide: StudySlide) -> bool:
     return slide.counts and bool(slide.measures) and (folder / slide.beside(f"{pictures.MAP}.jpg")).exists()
 
@@ -139,15 +152,16 @@ def _figures(folder: Path, slide: StudySlide) -> Figures:
     """Gather a slide's pictures. A reviewed one shows the reviewer's outlines, and none of the model's foci."""
     assert slide.measures
     tumor_map = (folder / slide.beside(f"{pictures.MAP}.jpg")).read_bytes()
+    size = Image.open(io.BytesIO(tumor_map)).size
     if slide.reviewed:
-        return Figures(slide, jpeg_url(_with_review(tumor_map, folder / slide.reviewed, slide)), [])
+        return Figures(slide, jpeg_url(_with_review(tumor_map, folder / slide.reviewed, slide)), size, [])
     close_ups, scale = [], np.multiply(slide.slide_mpp or 0, 100 / 1000 / max(slide.measures.size_mm))
     for name, index in slide.measures.shown_foci.items():
         if (path := folder / slide.beside(f"{name}.jpg")).exists():
             focus = slide.measures.foci[index]
             x, y = (np.reshape(focus.box, (2, 2)).mean(axis=0) * scale).tolist()
             close_ups.append(CloseUp(name, focus, jpeg_url(path.read_bytes()), (x, y)))
-    return Figures(slide, jpeg_url(tumor_map), close_ups)
+    return Figures(slide, jpeg_url(tumor_map), size, close_ups)
 
 
 def _with_review(tumor_map: bytes, outlines: Path, slide: StudySlide) -> bytes:

@@ -10,6 +10,7 @@ from wsi_engine.annotations.truth import Truth
 from wsi_engine.common.files import replacing
 from wsi_engine.common.write_tables import write_csv
 from wsi_engine.reports.pages import data_url, overlay, write_page
+from wsi_engine.study.agreement import Agreement, Pair
 from wsi_engine.training.calculi.evaluation import CalculusEvaluation
 from wsi_engine.training.evaluation import Evaluation
 from wsi_engine.training.scoring import Score
@@ -66,6 +67,25 @@ def _side_by_side(scores: Sequence[Score], models: Sequence[str]) -> list[tuple[
         verdict = f"probability of cancer {score.cancer_probability:.2f}" if label else f"{score.error:.0%} wrong"
         pictures.append((f"{model}: {verdict}", overlay(rgb, score.pictures[2])))
     return [(caption, data_url(picture)) for caption, picture in pictures]
+
+
+def write_agreement(agreement: Agreement, folder: Path) -> None:
+    pairs = sorted(agreement.pairs, key=lambda pair: -abs(pair.model_tumor_percent - pair.pathologist_percent))
+    write_csv(folder / "evaluation.csv", Pair._fields, pairs)
+    _write_json(folder, {**agreement.overall, "left_out": agreement.left_out})
+    levels = [agreement.overall[name] for name in ("mean_difference", "limit_low", "limit_high")]
+    differences = [(case, (own + given) / 2, own - given) for case, given, own, _ in pairs]
+    write_page(
+        folder / "evaluation.html",
+        "agreement.html",
+        agreement=agreement,
+        pairs=pairs,
+        scatter=[pair[:3] for pair in pairs],
+        differences=differences,
+        levels=[(level, level) for level in levels],
+        top=min(10 * (max(max(pair[1:3]) for pair in pairs) // 10 + 1), 100),
+        reach=5 * (max(map(abs, [*levels, differences[0][2]])) // 5 + 1),
+    )
 
 
 def write_calculus_evaluation(evaluation: CalculusEvaluation, folder: Path) -> None:
