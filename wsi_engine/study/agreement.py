@@ -44,9 +44,10 @@ class Agreement:
 
 def measure_agreement(cases: Sequence[CaseRow], table: Path) -> Agreement:
     """Compare the model's percentages with a table's, and the reviewed ones too if any differ."""
-    known, pairs, left_out = defaultdict(list), [], []
-    for case in cases:
-        known[tidy(case.case).casefold()].append(case)
+    known: dict[str, list[CaseRow | None]] = defaultdict(list)
+    pairs, left_out = [], []
+    for each in cases:
+        known[tidy(each.case).casefold()].append(each)
     for name, percent in read_percentages(table).items():
         case, *namesakes = known.get(name.casefold(), [None])
         if namesakes:
