@@ -17,7 +17,7 @@ from wsi_engine.vectors.outlines import Polygons
 from wsi_engine.vectors.raster import draw, rasterize
 
 LEAST_GRADED = 0.9  # of the tumor, for a percentage
-GROUPS, GROUP_LIMITS = ("1", "2", "3", "4 to 5"), (20, 50, 80)  # percent of pattern 4 or 5; see docs/grading.md
+GROUPS, GROUP_LIMITS = ("1", "2", "3", "4 to 5"), (30, 50, 80)  # percent of pattern 4 or 5; see docs/grading.md
 
 
 class Division(NamedTuple):
