@@ -20,7 +20,8 @@ FLAG_WORDS = {
 # From docs/network.md and docs/texture.md.
 MEASURED_ERRORS = {
     "network": "At labs that it had not seen, this model took 1 to 9% of the cancer-free tissue for cancer. It missed "
-    "a tenth of pure tumor, and a third of a biopsy's cancer. Two of nine test slides were over 4 points too high.",
+    "a tenth of pure tumor, and a third of a biopsy's cancer. Two of nine test slides were over 4 points too high. "
+    "Its Grade Group was too high on 12 of 15 slides of pattern 3.",
     "fast": "At labs that it had not seen, this model took 1 to 10% of the cancer-free tissue for cancer. It missed "
     "an eighth of pure tumor, and nearly half of a biopsy's cancer.",
     "texture": "This model repeats a paper of 2015, and agrees with pathologists far less than the default one.",
