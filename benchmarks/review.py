@@ -7,6 +7,7 @@ MODEL has never seen Cedars, as accuracy/cedars.wsimodel of benchmarks.accuracy.
 
 import argparse
 import csv
+import json
 import shutil
 import threading
 import time
@@ -22,6 +23,7 @@ from scipy.stats import binomtest
 
 import wsi_engine
 from benchmarks.slides import Slides
+from tests.study.lab import feature
 from tests.viewer.support import ask, keys, lasso, view_of
 from wsi_engine.engine.cluster import connect
 from wsi_engine.results.pyramids import shrink
@@ -30,7 +32,6 @@ from wsi_engine.stages.tumor import outline_tumor
 from wsi_engine.study import sampling
 from wsi_engine.study.folder import ResultsFolder
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
-from wsi_engine.vectors.geojson import TUMOR, encode_features, write_features
 from wsi_engine.viewer.server import viewer_server
 
 TILE, POINTS, DRAWS = 1200, 100, 500
@@ -112,15 +113,14 @@ def teaching():
     for name, own in groups.items():
         chosen = [tile for group in own for tile in [each for each in tiles() if each[0] == group][:3]]
         tumor = pave(options.work / f"taught/{name}/{name}.scn", (chosen * 6)[:6], 3)
-        write_features(
-            options.work / f"masks/{name}.geojson", [encode_features(shapely.set_precision(tumor, 1), TUMOR, 0.25)]
-        )
+        drawn = [feature("Tumor", outline) for outline in tumor]
+        (options.work / f"{name}.geojson").write_text(json.dumps(drawn))
         truths[name] = shapely.area(tumor).sum() * 0.25e-6
     before, errors = wsi_engine.run(options.work / "taught", fresh("untaught"), model=options.unseen, client=client), []
     for pair in ("AB", "CD", "AC", "BD", "AD", "BC"):
         out = shutil.copytree(before.folder, fresh("retaught"))
         for name in pair:
-            wsi_engine.report(out, corrections=options.work / f"masks/{name}.geojson")
+            wsi_engine.report(out, corrections=options.work / f"{name}.geojson")
         with served(out) as server:
             for step in ("teaching", "teaching/accept"):
                 state = ask(server, step, {})
