@@ -12,6 +12,7 @@ import shapely
 import wsi_engine
 from tests.study.lab import feature
 from tests.viewer.support import ask, corners, edit, keys, with_three_foci
+from wsi_engine.models.file import Provenance, save_model
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 from wsi_engine.synthetic.tissue import draw_section, stain_labels
 from wsi_engine.viewer import writer
@@ -99,15 +100,17 @@ def test_teaching_on_reviews_is_scored_on_held_out_slides_and_then_measures_the_
     sections = {name: draw_section(1500, 1400, 330, seed) for seed, name in enumerate(("a.scn", "b.scn", "c.scn"))}
     for name, section in sections.items():
         write_scn(tmp_path / "in" / name[0] / name, [Scan.of_image(stain_labels(section.labels), 5, 5)])
-    before = wsi_engine.run(tmp_path / "in", tmp_path / "out", model="fast", client=client)
+    fast = wsi_engine.load_model("fast").model
+    head = fast.head.copy()
+    head[1, -1] -= 30  # it misses all cancer
+    save_model(tmp_path / "blind.wsimodel", fast.adjusted(fast.settings, head), Provenance())
+    before = wsi_engine.run(tmp_path / "in", tmp_path / "out", model=tmp_path / "blind.wsimodel", client=client)
     server = serve(before.folder)
     with pytest.raises(HTTPError, match="400"):
         ask(server, "teaching", {})
     for name in ("a.scn", "b.scn"):
         glands = shapely.union_all([gland for label, gland in sections[name].glands if label == 3])
-        edit(server, name, "remove", lasso=corners(0, 0, 1500, 1400))
-        for gland in shapely.get_parts(glands):
-            reviewed = edit(server, name, "add", lasso=list(gland.exterior.coords))["case"]["percent"]
+        reviewed = edit(server, name, "add", lasso=list(glands.convex_hull.exterior.coords))["case"]["percent"]
 
     def finished(state):
         while state["step"] in ("teaching", "measuring"):
@@ -122,4 +125,4 @@ def test_teaching_on_reviews_is_scored_on_held_out_slides_and_then_measures_the_
     after = wsi_engine.open_results(before.folder)
     assert {case.model for case in after.cases} == {after.cases[0].model} != {before.cases[0].model}
     assert after.cases[1].tumor_percent == pytest.approx(reviewed)
-    assert abs(after.cases[2].tumor_percent - reviewed) < abs(before.cases[2].tumor_percent - reviewed)
+    assert abs(after.cases[2].tumor_percent - reviewed) < abs(before.cases[2].tumor_percent - reviewed) / 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import Client
@@ -12,7 +12,9 @@ from wsi_engine.common.errors import InputError
 from wsi_engine.engine.cluster import broadcast
 from wsi_engine.engine.slide import survey_slide
 from wsi_engine.models.base import MPP, Model
+from wsi_engine.models.encoder import EncoderModel
 from wsi_engine.models.file import AnyModel, Provenance, StoredModel
+from wsi_engine.models.network import NetworkModel
 from wsi_engine.results.objects import read_polygons
 from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.study.rows import StudySlide
@@ -29,6 +31,8 @@ from wsi_engine.vectors.raster import Rings
 MOST_TILES, TILES_A_SLIDE, MOST_FOLDS = 400, 48, 5
 CHANGED_SHARE = 0.005  # of a tile, for it to count as corrected
 COMPARED_SHRINK = 16
+# A tumor's outline does not say which of its cells are epithelium, so the fit alone cannot mend missed glands.
+SHIFTS = sorted((step / 4 for step in range(-4, 7)), key=abs)
 
 
 class HeldOut(NamedTuple):
@@ -70,24 +74,42 @@ def teach(client: Client, folder: Path, slides: Sequence[StudySlide], base: Stor
     by_case = len({slide.case for slide in slides}) > 1
     groups = sorted({slide.case if by_case else slide.key for slide in slides})
     folds = [groups.index(slide.case if by_case else slide.key) % MOST_FOLDS for slide in slides]
-    count = max(min(TILES_A_SLIDE, MOST_TILES // len(slides)), 4)
+    parts, count = max(folds) + 1, max(min(TILES_A_SLIDE, MOST_TILES // len(slides)), 4)
     tiles = [
         _sample_tiles(client, folder, slide, str(fold), count, random)
         for slide, fold in zip(slides, folds, strict=True)
     ]
     drawn = trainer.draw_fields(client, [field for fields, _ in tiles for field in fields])
 
-    held_out, present = [], broadcast(client, base.model)
-    for fold in sorted(set(folds)):
-        try:
-            taught = broadcast(client, trainer.fit([each.samples for each in drawn if each.group != str(fold)])[0])
-        except InputError as error:
-            raise InputError("Review more slides: those left for teaching must hold tumor and other glands.") from error
-        for slide, own, (fields, weights) in zip(slides, folds, tiles, strict=True):
-            if own == fold and fields:
-                tissue, *tumors = weights @ np.array(map_examples(client, _areas, fields, MPP, present, taught))
-                held_out.append(HeldOut(slide.case, slide.slide, *(100 * np.array(tumors) / max(tissue, 1)).tolist()))
-    return Lesson(*trainer.fit_drawn(drawn), held_out)
+    try:
+        partial = [trainer.fit([each.samples for each in drawn if each.group != str(fold)])[0] for fold in range(parts)]
+    except InputError as error:
+        raise InputError("Review more slides: those left for teaching must hold tumor and other glands.") from error
+    whole, provenance = trainer.fit_drawn(drawn)
+    models = broadcast(client, base.model), *(broadcast(client, each) for each in (*partial, whole))
+    scored = [index for index, (fields, _) in enumerate(tiles) if fields]
+    areas = np.array([tiles[i][1] @ np.array(map_examples(client, _areas, tiles[i][0], MPP, *models)) for i in scored])
+    percents, own_folds = 100 * areas[:, 1:] / np.maximum(areas[:, :1], 1), np.take(folds, scored)
+    reviewed, before, after = *percents[:, :2].T, percents[:, 2:].reshape(len(scored), parts + 1, -1)
+
+    def best_shift(model: int) -> int:
+        """Return the place in SHIFTS that gives the reviewed percentages best, on the slides that taught a model."""
+        return int(abs(after[:, model] - reviewed[:, None])[own_folds != model].sum(axis=0).argmin())
+
+    held_out = []
+    for row, (index, fold) in enumerate(zip(scored, own_folds, strict=True)):
+        figures = reviewed[row], before[row], after[row, fold, best_shift(fold)]
+        held_out.append(HeldOut(slides[index].case, slides[index].slide, *map(float, figures)))
+    return Lesson(_shifted(whole)[best_shift(parts)], provenance, held_out)
+
+
+def _shifted(model: AnyModel) -> list[AnyModel]:
+    """Return a model with each of SHIFTS added to its log-odds of epithelium and of cancer, if it has a head."""
+    if not isinstance(model, NetworkModel | EncoderModel):
+        return [model]
+    step = np.zeros_like(model.head)
+    step[:2, -1] = model.head[:2, :-1].any(axis=1)
+    return [model.adjusted(model.settings, model.head + shift * step) for shift in SHIFTS]
 
 
 def _sample_tiles(
@@ -114,8 +136,9 @@ def _sample_tiles(
     return chosen, np.array(weights)
 
 
-def _areas(example: Example, present: Model, taught: Model) -> list[float]:
-    """Return a tile's tissue, and its tumor by the review and by either model."""
+def _areas(example: Example, present: Model, *taught: Any) -> list[float]:
+    """Return a tile's tissue, and its tumor by the review, the present model, and each shift of each taught one."""
     features = example.features(present)
-    before, after = (score_example(example, each, features=features).areas for each in (present, taught))
-    return [*before, after[2]]
+    models: list[Any] = [present, *(shifted for model in taught for shifted in _shifted(model))]
+    before, *after = (score_example(example, each, features=features).areas for each in models)
+    return [*before, *(each[2] for each in after)]
