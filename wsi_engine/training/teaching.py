@@ -90,7 +90,8 @@ def teach(client: Client, folder: Path, slides: Sequence[StudySlide], base: Stor
     scored = [index for index, (fields, _) in enumerate(tiles) if fields]
     areas = np.array([tiles[i][1] @ np.array(map_examples(client, _areas, tiles[i][0], MPP, *models)) for i in scored])
     percents, own_folds = 100 * areas[:, 1:] / np.maximum(areas[:, :1], 1), np.take(folds, scored)
-    reviewed, before, after = *percents[:, :2].T, percents[:, 2:].reshape(len(scored), parts + 1, -1)
+    reviewed, before = percents[:, :2].T
+    after = percents[:, 2:].reshape(len(scored), parts + 1, -1)  # by slide, model and shift
 
     def best_shift(model: int) -> int:
         """Return the place in SHIFTS that gives the reviewed percentages best, on the slides that taught a model."""
