@@ -136,7 +136,7 @@ def test_other_formats_give_a_result_or_a_message(run):
     assert "--mpp" in outcomes["boxes.tiff"]
     assert "--mpp" in outcomes["tcga-cr-7395-01a-01-ts1.svs"]
     assert "cannot be read" in outcomes["2d-image-small.czi"]
-    assert not run(shared("formats/slides/tcga-cr-7395-01a-01-ts1.svs"), model="texture", mpp=0.5).failed
+    assert not run(shared("formats/slides/tcga-cr-7395-01a-01-ts1.svs"), model="texture", mpp=1).failed
 
 
 def test_each_region_also_gets_a_file_in_its_own_frame(run, tissue, tmp_path):
