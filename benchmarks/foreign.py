@@ -2,7 +2,7 @@
 
 python -m benchmarks.foreign ../shared/data/prostate --work scratch/ [--peer PYTHON] [--only PART...]
 
-PYTHON has wsinfer installed. It fetches its registry when it starts, so it gets a local one, and no network.
+PYTHON has wsinfer installed, with zarr 2. It fetches its registry, so it gets a local one, and no network.
 """
 
 import argparse

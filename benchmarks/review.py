@@ -136,12 +136,18 @@ def teaching():
 
 
 def speed():
+    slides = Slides(options.data, options.work)
+    for path, rejections in ((slides.scattered(), 8), (slides.paved("full", 36_864, 38_400), 0)):
+        print(path.stem)
+        time_review(path, options.work / f"reviewed-{path.stem}", rejections)
+
+
+def time_review(path, out, rejections):
     """From a key or the lasso's release to the new figure, or to the last tile of the new place."""
-    path, out = Slides(options.data, options.work).paved("full", 36_864, 38_400), options.work / "reviewed"
     for review in out.glob("measured/*/*.review*"):
         review.unlink()
     shutil.rmtree(out / "spot-checks", ignore_errors=True)
-    wsi_engine.run(path, out, client=client)
+    foci = len(wsi_engine.run(path, out, client=client).foci)
     with served(out) as server, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(server.address)
@@ -160,8 +166,11 @@ def speed():
         def key(name):
             return lambda: page.keyboard.press(name)
 
-        report("the next focus", [seconds(key("n"), "status", with_tiles=True) for _ in range(12)])
-        report("the figure after rejecting", [seconds(key("x"), "figure", with_tiles=False) for _ in range(8)])
+        report(f"the next of {foci} foci", [seconds(key("n"), "status", with_tiles=True) for _ in range(min(foci, 12))])
+        if rejections:
+            report(
+                "the figure after rejecting", [seconds(key("x"), "figure", with_tiles=False) for _ in range(rejections)]
+            )
         page.keyboard.press("0")
         corners = np.random.default_rng(0).uniform(-8000, 5000, (8, 2)) + view_of(page)[:2]
         loops = [
@@ -182,7 +191,8 @@ def speed():
 TIMER = f"""([id, withTiles]) => {{
     let start;
     for (const kind of ["keydown", "pointerup"]) addEventListener(kind, () => (start = performance.now()), true);
-    window.took = new Promise((resolve) => {{
+    window.took = new Promise((resolve, reject) => {{
+        setTimeout(() => reject(new Error(`#${{id}} did not change`)), 30000);
         const finish = () => (!withTiles || ({LOADED})() ? resolve(performance.now() - start) : setTimeout(finish, 4));
         const observer = new MutationObserver(() => requestAnimationFrame(finish));
         observer.observe(document.getElementById(id), {{ childList: true }});

@@ -26,14 +26,15 @@ class Slides:
     def tiles(self):
         return [np.asarray(Image.open(path)) for path in sorted((self.data / "cedars" / "images").iterdir())]
 
-    @cached_property
-    def cancer_tiles(self):
+    def tiles_with_cancer(self, least, most):
         masks = sorted((self.data / "cedars" / "masks").iterdir())
-        return [
-            tile
-            for tile, mask in zip(self.tiles, masks, strict=True)
-            if (np.asarray(Image.open(mask)) == 3).mean() > 0.5
-        ]
+        shares = [(np.asarray(Image.open(mask)) == 3).mean() for mask in masks]
+        return [tile for tile, share in zip(self.tiles, shares, strict=True) if least <= share <= most]
+
+    def scattered(self):
+        """A full-size slide with about a tenth of tumor, in many foci."""
+        clean, cancerous = self.tiles_with_cancer(0, 0.03), self.tiles_with_cancer(0.03, 1)
+        return self.paved("scattered", 36_864, 38_400, cancerous + clean * (5 * len(cancerous) // len(clean)))
 
     @cached_property
     def cores(self):

@@ -80,7 +80,9 @@ def _time_finished(out):
 
 
 def whole_mount():
-    time_runs("whole mount, one tumor", slides.paved("mount", 100_000, 80_000, slides.cancer_tiles), ["network"])
+    time_runs(
+        "whole mount, one tumor", slides.paved("mount", 100_000, 80_000, slides.tiles_with_cancer(0.5, 1)), ["network"]
+    )
 
 
 def small():

@@ -153,7 +153,9 @@ def test_cheaper_convolutions_give_the_same_outputs(tmp_path, side):
         torch.nn.Conv2d(3, 64, 3, 2),
         torch.nn.Conv2d(64, 70, 3, padding=1),
         torch.nn.ReLU(),
-        torch.nn.Conv2d(70, 2, 3),
+        torch.nn.Conv2d(70, 260, 1),
+        torch.nn.Conv2d(260, 64, 3, padding=1),
+        torch.nn.Conv2d(64, 2, 3),
     )
     network = torch.nn.Sequential(*layers, torch.nn.AdaptiveMaxPool2d(1), torch.nn.Flatten())
     torch.jit.script(network).save(tmp_path / "torchscript_model.pt")

@@ -70,6 +70,13 @@ def test_a_drawn_grade_holds_through_another_rule_and_a_second_import(results, c
         assert shapely.area(each.outlines("a.scn", "Pattern 4 or 5", "um")).sum() == pytest.approx(0.132e6, rel=0.04)
 
 
+def test_a_little_drawn_pattern_4_is_grade_group_2(results):
+    graded = [drawn("Gleason 3", 300, 900, 1300, 1380), drawn("Gleason 4", 300, 900, 450, 1380)]
+    reviewed = corrected(results, lambda features: features + graded)
+    for row in (reviewed.foci[0], reviewed.slides[0], reviewed.cases[0]):
+        assert (5 < row.pattern45_percent < GROUP_LIMITS[0], row.estimated_grade_group) == (True, "2")
+
+
 def test_the_models_patterns_make_no_tumor_and_count_where_their_class_is_changed(results):
     def change(features):
         for feature in features:

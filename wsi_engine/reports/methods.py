@@ -3,7 +3,7 @@
 from collections import Counter
 
 from wsi_engine.models.file import bundled_hashes
-from wsi_engine.results.patterns import GROUP_LIMITS
+from wsi_engine.results.patterns import DRAWN_GROUP_LIMITS, GROUP_LIMITS
 from wsi_engine.study.cases import Study
 from wsi_engine.study.rows import StudySlide
 
@@ -43,6 +43,8 @@ def methods_paragraph(study: Study) -> str:
             "Tumor was divided into Gleason pattern 3 and pattern 4 or 5, and the Grade Group was estimated from the "
             "latter's share, with cut-offs at {}, {} and {}%.".format(*GROUP_LIMITS)
         )
+        if any(slide.measures and slide.measures.has_drawn_patterns for slide in slides):
+            sentences.append("Where a reviewer drew patterns, those were {}, {} and {}%.".format(*DRAWN_GROUP_LIMITS))
     if any(slide.weight != 1 for slide in slides):
         sentences.append("Levels of one block, and serial sections on one slide, were averaged.")
     if reviewed := sum(bool(slide.reviewed) for slide in slides):

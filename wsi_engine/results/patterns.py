@@ -18,6 +18,7 @@ from wsi_engine.vectors.raster import draw, rasterize
 
 LEAST_GRADED = 0.9  # of the tumor, for a percentage
 GROUPS, GROUP_LIMITS = ("1", "2", "3", "4 to 5"), (30, 50, 80)  # percent of pattern 4 or 5; see docs/grading.md
+DRAWN_GROUP_LIMITS = 5, 50, 95  # Gleason scoring's own, since a pathologist's patterns need no allowance
 
 
 class Division(NamedTuple):
@@ -58,13 +59,16 @@ def divide_tumor(store: SlideStore, tumors: Polygons, drawn: Sequence[BaseGeomet
     return Division(shares, b",".join(filter(None, features)))
 
 
-def pattern_figures(low_mm2: float | None, high_mm2: float | None, tumor_mm2: float) -> dict[str, Any]:
+def pattern_figures(
+    low_mm2: float | None, high_mm2: float | None, tumor_mm2: float, *, is_drawn: bool = False
+) -> dict[str, Any]:
     """Return the columns of the tables. The last two need nearly all of the tumor graded."""
     graded = (low_mm2 or 0) + (high_mm2 or 0)
     percent = 100 * (high_mm2 or 0) / graded if graded and graded >= LEAST_GRADED * tumor_mm2 else None
+    limits = DRAWN_GROUP_LIMITS if is_drawn else GROUP_LIMITS
     return {
         "pattern3_mm2": low_mm2,
         "pattern45_mm2": high_mm2,
         "pattern45_percent": percent,
-        "estimated_grade_group": None if percent is None else GROUPS[bisect.bisect(GROUP_LIMITS, percent)],
+        "estimated_grade_group": None if percent is None else GROUPS[bisect.bisect(limits, percent)],
     }

@@ -57,6 +57,7 @@ class Review(BaseModel):
     # Format 1 lacks the rest, and keeps the model's areas of stroma and epithelium.
     labelled: dict[str, int | float | None] = {}  # the model's stroma, epithelium and calculi, divided by the outlines
     is_graded: bool = False
+    has_drawn_patterns: bool = False
     regions: list[int] | None = None  # the scanned regions that were reviewed, from 0; the others keep the model's
     request: str | None = None  # of the result that these figures were worked out with
     files: list[str] = []  # hashes of the files that it was taken from
@@ -69,7 +70,7 @@ class Review(BaseModel):
         return self.request in (None, record.request)
 
     def applied_to(self, measures: "Measures") -> "Measures":
-        figures = {name: getattr(self, name) for name in ("tissue_mm2", "tumor_mm2", "is_graded")}
+        figures = {name: getattr(self, name) for name in ("tissue_mm2", "tumor_mm2", "is_graded", "has_drawn_patterns")}
         figures["excluded_mm2"] = measures.excluded_mm2 + self.outlined_away_mm2
         figures["tumor_range_mm2"] = self.tumor_mm2, self.tumor_mm2
         certainties = {focus.box: focus.certainty for focus in measures.foci}
@@ -92,6 +93,7 @@ class Measures(BaseModel):
     fat_mm2: float = 0
     counts_fat: bool = True  # as tissue; only method 1 does
     is_graded: bool = False  # its foci have patterns
+    has_drawn_patterns: bool = False  # a reviewer drew some, and so confirmed the rest
 
     @property
     def pattern_mm2(self) -> tuple[float | None, float | None]:

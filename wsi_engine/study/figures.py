@@ -68,7 +68,8 @@ def sum_up(
     case.cancer_percent = percent(total(lambda each: each.cancer_mm2), case.tissue_mm2) if has_glands else None
     if any(measures.is_graded for _, measures in measured):
         low, high = total(lambda each: each.pattern_mm2[0]), total(lambda each: each.pattern_mm2[1])
-        vars(case).update(pattern_figures(low, high, case.tumor_mm2))
+        is_drawn = 2 * total(lambda each: each.tumor_mm2 * each.has_drawn_patterns) > case.tumor_mm2
+        vars(case).update(pattern_figures(low, high, case.tumor_mm2, is_drawn=is_drawn))
     own = [(slide.weight, slide.unreviewed) for slide in slides if slide.unreviewed]
     case.model_tumor_percent = percent(
         sum(weight * each.tumor_mm2 for weight, each in own), sum(weight * each.tissue_mm2 for weight, each in own)

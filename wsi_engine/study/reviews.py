@@ -110,6 +110,7 @@ class ReviewedSlide:
         foci = Focus.of_polygons(polygons[1], mpp, division.shares if division else None)
         review = self.outlined(polygons[0], foci, regions=regions, files=files)
         review.is_graded, review.is_partial = bool(division), False
+        review.has_drawn_patterns = any(area.area for area in verdict[3:])
         if self.store.geometry.has_glands:
             review.labelled = dict(zip(LABELLED, self._divide_labels(verdict, review.tumor_mm2), strict=True))
         features = [encode_features(each, kind, math.prod(mpp)) for each, kind in zip(polygons, KINDS, strict=True)]

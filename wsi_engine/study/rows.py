@@ -81,7 +81,9 @@ class SlideRow:
         if slide.measures and slide.unreviewed and slide.counts:
             values |= vars(slide.measures) | {"tumor_percent": slide.tumor_percent}
             values["tumor_percent_with_fat"] = percent(slide.measures.tumor_mm2, slide.measures.with_and_without_fat[0])
-            values |= pattern_figures(*slide.measures.pattern_mm2, slide.measures.tumor_mm2)
+            values |= pattern_figures(
+                *slide.measures.pattern_mm2, slide.measures.tumor_mm2, is_drawn=slide.measures.has_drawn_patterns
+            )
             values["model_tumor_percent"] = percent(slide.unreviewed.tumor_mm2, slide.unreviewed.tissue_mm2)
         return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
 
@@ -181,7 +183,9 @@ class FocusRow:
                 x_mm=(focus.box[0] + focus.box[2]) * slide.slide_mpp[0] / 2000,
                 y_mm=(focus.box[1] + focus.box[3]) * slide.slide_mpp[1] / 2000,
                 reviewed=bool(slide.reviewed),
-                **pattern_figures(focus.pattern3_mm2, focus.pattern45_mm2, focus.area_mm2),
+                **pattern_figures(
+                    focus.pattern3_mm2, focus.pattern45_mm2, focus.area_mm2, is_drawn=slide.measures.has_drawn_patterns
+                ),
             )
             for number, focus in enumerate(slide.measures.foci, 1)
         ]

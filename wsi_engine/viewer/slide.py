@@ -82,7 +82,7 @@ class ShownSlide:
         return {MISS + focus.place: (miss, focus) for miss, focus in zip(found, foci, strict=True)}
 
     def tile(self, layer: str, level: int, column: int, row: int) -> bytes:
-        box, store = tiles.tile_box(column, row), self.files.store
+        box, store = tiles.tile_box(layer, column, row), self.files.store
         if layer != "scan":
             is_reviewed = layer == "classes" and self.editor(is_checked=False).state.is_review
             return tiles.overlay_tile(store, self._rings_of, layer, level, box, is_reviewed=is_reviewed)

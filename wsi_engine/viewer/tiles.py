@@ -16,7 +16,7 @@ from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.slides.view import Frame
 from wsi_engine.vectors.raster import Rings
 
-TILE = 256
+SCAN_TILE, OVERLAY_TILE = 256, 512  # as in page/map.js; an overlay's tile costs less than its request
 LINE = 2  # pixels; a line has a white edge of one more
 GREEN, WHITE, BLACK = (0, 200, 60), (255, 255, 255), (20, 20, 20)
 
@@ -48,8 +48,8 @@ LAYERS = {
 PROBABILITY_STEPS = np.digitize(np.arange(256) / 255, [0.1, 0.3, 0.5, 0.8]).astype(np.uint8)
 
 
-def tile_box(column: int, row: int) -> Box:
-    return Box(column, row, column + 1, row + 1).times(TILE)
+def tile_box(layer: str, column: int, row: int) -> Box:
+    return Box(column, row, column + 1, row + 1).times(SCAN_TILE if layer == "scan" else OVERLAY_TILE)
 
 
 def scan_tile(slide: SlideVersion, mpp: tuple[float, float], level: int, box: Box) -> bytes:

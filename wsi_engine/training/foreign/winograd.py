@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 TILE, SPAN = 4, 6  # the sides of a square of outputs, and of its inputs
 LEAST_CHANNELS = 64  # with fewer, the transforms cost what the products save
+MOST_STACKED_CHANNELS = 256  # with more, it pays that the runtime packs each plain matrix ahead of time
 POINTS = np.array([0, 1, -1, 2, -2])  # at which the polynomials are evaluated, besides infinity
 PLAIN = {"dilations": [1, 1], "group": 1, "kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "strides": [1, 1]}
 
@@ -17,10 +18,9 @@ def _evaluation(terms: int) -> np.ndarray:
     return np.vstack([np.vander(POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-# The transforms of a square of weights, of inputs and of products, each flattened.
+# The transforms of weights, of inputs and of products, along one side of a square.
 OF_WEIGHTS, OF_INPUTS, OF_PRODUCTS = (
-    np.kron(each, each).astype(np.float32)
-    for each in (_evaluation(3), np.linalg.inv(_evaluation(SPAN)).T, _evaluation(TILE).T)
+    each.astype(np.float32) for each in (_evaluation(3), np.linalg.inv(_evaluation(SPAN)).T, _evaluation(TILE).T)
 )
 
 
@@ -62,6 +62,11 @@ def _steps(convolution: onnx.NodeProto, outputs: int, inputs: int, height: int, 
         nodes.append(helper.make_node(kind, names, [f"{convolution.output[0]}/{len(nodes)}"], **attributes))
         return nodes[-1].output[0]
 
+    def transformed(matrix: np.ndarray, squares: str, shape: list[int]) -> str:
+        """Multiply along the first two axes, those of a square."""
+        rows = step("MatMul", matrix, step("Reshape", squares, [matrix.shape[1], -1]))
+        return step("Reshape", step("MatMul", matrix, step("Reshape", rows, [*matrix.shape, -1])), shape)
+
     source, weights, *bias = filter(None, convolution.input)
     rows, columns = -(-height // TILE), -(-width // TILE)
     y, x, row, column = np.indices((SPAN, SPAN, rows, columns))
@@ -69,18 +74,18 @@ def _steps(convolution: onnx.NodeProto, outputs: int, inputs: int, height: int, 
     y, x = np.indices((height, width))
     placed = ((y % TILE * TILE + x % TILE) * rows + y // TILE) * columns + x // TILE
 
-    weights = step("Reshape", step("Transpose", weights, perm=[2, 3, 1, 0]), [9, -1])  # the runtime does this once
-    weights = step("Reshape", step("MatMul", OF_WEIGHTS, weights), [SPAN**2, inputs, outputs])
+    weights = step("Transpose", weights, perm=[2, 3, 1, 0])
+    weights = transformed(OF_WEIGHTS, weights, [SPAN**2, inputs, outputs])  # the runtime does this once
     pads = [1, 1, 0, 0, TILE * rows + 1 - height, TILE * columns + 1 - width, 0, 0]
     pixels = step("Pad", step("Transpose", source, perm=[2, 3, 0, 1]), pads)
     squares = step("Gather", step("Reshape", pixels, [(TILE * rows + 2) * (TILE * columns + 2), -1]), gathered)
-    spectra = step("Reshape", step("MatMul", OF_INPUTS, step("Reshape", squares, [SPAN**2, -1])), [SPAN**2, -1, inputs])
-    products = [  # one by one, since the runtime packs only plain matrices ahead of time
-        step("MatMul", *(step("Gather", each, np.array(index)) for each in (spectra, weights)))
-        for index in range(SPAN**2)
-    ]
-    tiles = step("MatMul", OF_PRODUCTS, step("Reshape", step("Concat", *products, axis=0), [SPAN**2, -1]))
-    image = step("Gather", step("Reshape", tiles, [TILE**2 * rows * columns, -1, outputs]), placed)
+    spectra = transformed(OF_INPUTS, squares, [SPAN**2, -1, inputs])
+    if inputs <= MOST_STACKED_CHANNELS:
+        products = step("MatMul", spectra, weights)
+    else:
+        pairs = ([step("Gather", each, np.array(index)) for each in (spectra, weights)] for index in range(SPAN**2))
+        products = step("Concat", *(step("MatMul", *pair) for pair in pairs), axis=0)
+    image = step("Gather", transformed(OF_PRODUCTS, products, [TILE**2 * rows * columns, -1, outputs]), placed)
     step("Transpose", step("Add", image, *bias) if bias else image, perm=[2, 3, 0, 1])
     nodes[-1].output[0] = convolution.output[0]
     return nodes

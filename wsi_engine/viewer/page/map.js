@@ -21,7 +21,8 @@ export function tileLayer(slide, name, options = {}) {
   const bounds = toBounds([0, 0, ...slide.scan.size]);
   const level = ({ z }) => -z;
   const template = `slides/${slide.key}/${name}/{level}/{x}/{y}?{version}`;
-  return L.tileLayer(template, { ...ZOOMS, maxNativeZoom: 0, bounds, level, version: "", ...options });
+  const tileSize = name === "scan" ? 256 : 512;
+  return L.tileLayer(template, { ...ZOOMS, maxNativeZoom: 0, bounds, level, tileSize, version: "", ...options });
 }
 
 /** Show a slide's scan, or nothing. Until the next move, no tile is asked for. */
