@@ -126,3 +126,7 @@ def test_teaching_on_reviews_is_scored_on_held_out_slides_and_then_measures_the_
     assert {case.model for case in after.cases} == {after.cases[0].model} != {before.cases[0].model}
     assert after.cases[1].tumor_percent == pytest.approx(reviewed)
     assert abs(after.cases[2].tumor_percent - reviewed) < abs(before.cases[2].tumor_percent - reviewed) / 2
+    reviews = {"annotations": after.folder, "model": tmp_path / "blind.wsimodel", "client": client}
+    trained = wsi_engine.train([tmp_path / "in/a", tmp_path / "in/b"], tmp_path / "trained.wsimodel", **reviews)
+    taught = wsi_engine.run(tmp_path / "in/c", tmp_path / "again", model=trained, client=client)
+    assert taught.cases[0].tumor_percent == pytest.approx(after.cases[2].tumor_percent, abs=1)

@@ -1,20 +1,26 @@
 """A new linear head on the descriptors of a network or an encoder. It needs no torch."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from distributed import Client
 
 from wsi_engine.annotations.truth import Truth
 from wsi_engine.common.errors import InputError
+from wsi_engine.engine.cluster import broadcast
 from wsi_engine.imaging.labels import Pattern
+from wsi_engine.models.base import MPP
 from wsi_engine.models.encoder import EncoderModel
-from wsi_engine.models.file import Provenance
+from wsi_engine.models.file import AnyModel, Provenance
 from wsi_engine.models.heads import GRID, apply_head
 from wsi_engine.models.network import NetworkModel
 from wsi_engine.settings import NetworkSettings
-from wsi_engine.training.fields import Example
+from wsi_engine.training.calibration import MOST_TILES, as_percents, best_shift, shifted, tumor_areas
+from wsi_engine.training.discovery import map_examples
+from wsi_engine.training.fields import Example, Field, SlideField
 from wsi_engine.training.tissue import TissueTrainer
 
 MOST_VALUES = 200_000 * 64  # of all samples' descriptors
@@ -69,6 +75,19 @@ class HeadTrainer(TissueTrainer):
         if not (has_cancer and any(figures.values())):
             raise InputError("The training data tells no two classes apart. Annotate stroma, benign glands and cancer.")
         return self.base.adjusted(self.settings, head[: 2 + has_patterns]), figures
+
+    def calibrated(self, client: Client, model: Any, fields: Sequence[Field]) -> AnyModel:
+        """The shift is chosen at the base's settings, so that a `cancer_bias` of the user's still has its effect."""
+        tiles = [field for field in fields if isinstance(field, SlideField) and field.verdict]
+        tiles = [tiles[index] for index in np.random.default_rng(0).permutation(len(tiles))[:MOST_TILES]]
+        if not tiles:
+            return model
+        plain = broadcast(client, model.adjusted(self.base.settings, model.head))
+        areas: dict[str, Any] = defaultdict(int)
+        for tile, found in zip(tiles, map_examples(client, tumor_areas, tiles, MPP, plain, plain), strict=True):
+            areas[tile.survey.slide.fingerprint] += np.array(found)
+        reviewed, _, after = as_percents(np.array(list(areas.values())), 1)
+        return shifted(model)[best_shift(after[:, 0], reviewed)]
 
 
 def _refit(old: np.ndarray, descriptors: np.ndarray, target: np.ndarray) -> np.ndarray:

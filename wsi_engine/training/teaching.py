@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from distributed import Client
@@ -11,28 +11,24 @@ from wsi_engine.annotations.frames import AnnotationFile
 from wsi_engine.common.errors import InputError
 from wsi_engine.engine.cluster import broadcast
 from wsi_engine.engine.slide import survey_slide
-from wsi_engine.models.base import MPP, Model
-from wsi_engine.models.encoder import EncoderModel
+from wsi_engine.models.base import MPP
 from wsi_engine.models.file import AnyModel, Provenance, StoredModel
-from wsi_engine.models.network import NetworkModel
 from wsi_engine.results.objects import read_polygons
 from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.study.rows import StudySlide
 from wsi_engine.training.annotated_slides import annotated_fields
+from wsi_engine.training.calibration import MOST_TILES, as_percents, best_shift, shifted, tumor_areas
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import map_examples
-from wsi_engine.training.fields import Example, SlideField
+from wsi_engine.training.fields import SlideField
 from wsi_engine.training.kinds import trainer_for
-from wsi_engine.training.scoring import score_example
 from wsi_engine.training.tissue import TissueTrainer
 from wsi_engine.vectors.geojson import TUMOR
 from wsi_engine.vectors.raster import Rings
 
-MOST_TILES, TILES_A_SLIDE, MOST_FOLDS = 400, 48, 5
+TILES_A_SLIDE, MOST_FOLDS = 48, 5
 CHANGED_SHARE = 0.005  # of a tile, for it to count as corrected
 COMPARED_SHRINK = 16
-# A tumor's outline does not say which of its cells are epithelium, so the fit alone cannot mend missed glands.
-SHIFTS = sorted((step / 4 for step in range(-4, 7)), key=abs)
 
 
 class HeldOut(NamedTuple):
@@ -88,29 +84,16 @@ def teach(client: Client, folder: Path, slides: Sequence[StudySlide], base: Stor
     whole, provenance = trainer.fit_drawn(drawn)
     models = broadcast(client, base.model), *(broadcast(client, each) for each in (*partial, whole))
     scored = [index for index, (fields, _) in enumerate(tiles) if fields]
-    areas = np.array([tiles[i][1] @ np.array(map_examples(client, _areas, tiles[i][0], MPP, *models)) for i in scored])
-    percents, own_folds = 100 * areas[:, 1:] / np.maximum(areas[:, :1], 1), np.take(folds, scored)
-    reviewed, before = percents[:, :2].T
-    after = percents[:, 2:].reshape(len(scored), parts + 1, -1)  # by slide, model and shift
-
-    def best_shift(model: int) -> int:
-        """Return the place in SHIFTS that gives the reviewed percentages best, on the slides that taught a model."""
-        return int(abs(after[:, model] - reviewed[:, None])[own_folds != model].sum(axis=0).argmin())
-
+    areas = np.array(
+        [tiles[i][1] @ np.array(map_examples(client, tumor_areas, tiles[i][0], MPP, *models)) for i in scored]
+    )
+    (reviewed, before, after), own_folds = as_percents(areas, parts + 1), np.take(folds, scored)
+    best = [best_shift(after[own_folds != part, part], reviewed[own_folds != part]) for part in range(parts + 1)]
     held_out = []
     for row, (index, fold) in enumerate(zip(scored, own_folds, strict=True)):
-        figures = reviewed[row], before[row], after[row, fold, best_shift(fold)]
+        figures = reviewed[row], before[row], after[row, fold, best[fold]]
         held_out.append(HeldOut(slides[index].case, slides[index].slide, *map(float, figures)))
-    return Lesson(_shifted(whole)[best_shift(parts)], provenance, held_out)
-
-
-def _shifted(model: AnyModel) -> list[AnyModel]:
-    """Return a model with each of SHIFTS added to its log-odds of epithelium and of cancer, if it has a head."""
-    if not isinstance(model, NetworkModel | EncoderModel):
-        return [model]
-    step = np.zeros_like(model.head)
-    step[:2, -1] = model.head[:2, :-1].any(axis=1)
-    return [model.adjusted(model.settings, model.head + shift * step) for shift in SHIFTS]
+    return Lesson(shifted(whole)[best[parts]], provenance, held_out)
 
 
 def _sample_tiles(
@@ -135,11 +118,3 @@ def _sample_tiles(
         chosen += [fields[index] for index in taken]
         weights += [len(kind) / len(taken) for _ in taken]
     return chosen, np.array(weights)
-
-
-def _areas(example: Example, present: Model, *taught: Any) -> list[float]:
-    """Return a tile's tissue, and its tumor by the review, the present model, and each shift of each taught one."""
-    features = example.features(present)
-    models: list[Any] = [present, *(shifted for model in taught for shifted in _shifted(model))]
-    before, *after = (score_example(example, each, features=features).areas for each in models)
-    return [*before, *(each[2] for each in after)]

@@ -10,7 +10,7 @@ from distributed import Client
 from wsi_engine.common.errors import InputError
 from wsi_engine.engine.cluster import broadcast
 from wsi_engine.models.base import MPP
-from wsi_engine.models.file import StoredModel
+from wsi_engine.models.file import AnyModel, Provenance, StoredModel
 from wsi_engine.training.dataset import Dataset
 from wsi_engine.training.discovery import find_fields, map_examples
 from wsi_engine.training.evaluation import Evaluation, sum_up
@@ -27,8 +27,14 @@ class TissueTrainer(Trainer):
     def sample(self, example: Example, fields: int) -> Any:
         """Take what one field gives to training. It runs on a worker; the number of `fields` bounds its memory."""
 
-    def draw(self, client: Client, datasets: Sequence[Dataset]) -> list[Drawn]:
-        return self.draw_fields(client, find_fields(client, datasets, MPP))
+    def calibrated(self, client: Client, model: Any, fields: Sequence[Field]) -> AnyModel:
+        """Return a fitted model, set to the percentages of any reviewed slides among the fields if it can be."""
+        return model
+
+    def train(self, client: Client, datasets: Sequence[Dataset]) -> tuple[AnyModel, Provenance]:
+        fields = find_fields(client, datasets, MPP)
+        model, provenance = self.fit_drawn(self.draw_fields(client, fields))
+        return self.calibrated(client, model, fields), provenance
 
     def evaluate(
         self,
@@ -63,6 +69,7 @@ class TissueTrainer(Trainer):
                 model, _ = self.fit([item.samples for item in drawn if item.group not in held_out])
             except InputError as error:
                 raise InputError(f"Without the groups {', '.join(sorted(held_out))}: {error}") from error
+            model = self.calibrated(client, model, [field for field in fields if field.group not in held_out])
             scores += score(model, [field for field in fields if field.group in held_out])
         return sum_up(scores, set(self.inherited.training_data), splits)
 
@@ -79,7 +86,7 @@ class ImportedTrainer(TissueTrainer):
     def sample(self, *_: Any) -> NoReturn:
         raise InputError("An imported model cannot be trained. Fit heads on its encoder with --encoder instead.")
 
-    draw = fit = sample  # type: ignore[assignment]
+    train = fit = sample  # type: ignore[assignment]
 
 
 def _draw(example: Example, trainer: TissueTrainer, fields: int) -> Drawn:

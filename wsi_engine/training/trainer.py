@@ -27,8 +27,8 @@ class Trainer(ABC):
     evaluates_by_folds = False  # even when no folds are asked for
 
     @abstractmethod
-    def draw(self, client: Client, datasets: Sequence[Dataset]) -> list[Drawn]:
-        """Read the labelled data on the workers."""
+    def train(self, client: Client, datasets: Sequence[Dataset]) -> tuple[AnyModel, Provenance]:
+        """Read the labelled data on the workers, and fit a model to it."""
 
     @abstractmethod
     def fit(self, samples: Sequence[Any]) -> tuple[AnyModel, dict[str, float]]:
@@ -37,9 +37,6 @@ class Trainer(ABC):
     @abstractmethod
     def evaluate(self, client: Client, datasets: Sequence[Dataset], stored: StoredModel, folds: int | None) -> Any:
         """Score the stored model, or with `folds` this way of training, by grouped cross-validation."""
-
-    def train(self, client: Client, datasets: Sequence[Dataset]) -> tuple[AnyModel, Provenance]:
-        return self.fit_drawn(self.draw(client, datasets))
 
     def fit_drawn(self, drawn: Sequence[Drawn]) -> tuple[AnyModel, Provenance]:
         model, figures = self.fit([item.samples for item in drawn])

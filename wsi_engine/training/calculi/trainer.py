@@ -7,7 +7,7 @@ from distributed import Client
 
 from wsi_engine.models.base import Model
 from wsi_engine.models.calculi import CalculusModel
-from wsi_engine.models.file import StoredModel
+from wsi_engine.models.file import AnyModel, Provenance, StoredModel
 from wsi_engine.settings import CalculusSettings
 from wsi_engine.training.calculi.evaluation import CalculusEvaluation, evaluate_calculi
 from wsi_engine.training.calculi.fit import Samples, fit_calculi
@@ -22,10 +22,9 @@ class CalculusTrainer(Trainer):
     tissue: Model  # maps the glands
     evaluates_by_folds = True
 
-    def draw(self, client: Client, datasets: Sequence[Dataset]) -> list[Drawn]:
-        return [
-            Drawn(image.group, image.identity, image) for image in labelled_candidates(client, datasets, self.tissue)
-        ]
+    def train(self, client: Client, datasets: Sequence[Dataset]) -> tuple[AnyModel, Provenance]:
+        images = labelled_candidates(client, datasets, self.tissue)
+        return self.fit_drawn([Drawn(image.group, image.identity, image) for image in images])
 
     def fit(self, samples: Sequence[Labelled]) -> tuple[CalculusModel, dict[str, float]]:
         candidates = Samples.of(samples)
@@ -36,5 +35,5 @@ class CalculusTrainer(Trainer):
     def evaluate(
         self, client: Client, datasets: Sequence[Dataset], stored: StoredModel, folds: int | None
     ) -> CalculusEvaluation:
-        images = [item.samples for item in self.draw(client, datasets)]
+        images = list(labelled_candidates(client, datasets, self.tissue))
         return evaluate_calculi(images, stored.model, stored.provenance.training_data, self.settings, folds)
