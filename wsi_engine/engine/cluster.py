@@ -11,13 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dask.system import CPU_COUNT
 from distributed import Client, Future, KilledWorker, Security, Worker
 from distributed.protocol import pickle
-from distributed.system import MEMORY_LIMIT
 
 from wsi_engine.common.errors import InputError
 from wsi_engine.common.validation import checked
+from wsi_engine.engine.allowance import default_workers
 from wsi_engine.engine.checkpoints import code_hash
 from wsi_engine.engine.launch import local_cluster
 from wsi_engine.models.base import WORKER_MB
@@ -47,8 +46,7 @@ def connect(
         if scheduler:
             client = stack.enter_context(_join(scheduler))
         elif client is None:
-            count = workers or max(min(CPU_COUNT, MEMORY_LIMIT // 2**20 // worker_mb - 1), 1)
-            address, certificate, key = stack.enter_context(local_cluster(count))
+            address, certificate, key = stack.enter_context(local_cluster(workers or default_workers(worker_mb)))
             security = Security(
                 require_encryption=True, tls_ca_file=certificate, tls_client_cert=certificate, tls_client_key=key
             )

@@ -1,5 +1,6 @@
 """Ink, dust and blur, at 2 µm a pixel."""
 
+import math
 from enum import IntEnum
 
 import numpy as np
@@ -39,16 +40,23 @@ def mark_runs(rgba: np.ndarray) -> Runs:
 
 def is_dark(rgb: np.ndarray, exposure: Exposure) -> np.ndarray:
     """Mark the colors of marker: darker than tissue, or dim and too gray. A dense stain moves the limits."""
-    red, green, blue = (rgb[..., channel] for channel in range(3))
     (dark_red, dark_green, _), (_, dim_green, _) = (
         [int(level * share ** max(exposure.density, 1)) for level in exposure.glass]
         for share in (DARK_SHARE, DIM_SHARE)
     )
-    found = green < dim_green
-    red, green, blue = (channel[found].astype(np.int16) for channel in (red, green, blue))
-    is_gray = red + blue - 2 * green < DULL * min(exposure.density, 1)
-    found[found] = is_gray | ((red < dark_red) & (green < dark_green))
-    return found
+    dull = math.ceil(DULL * min(exposure.density, 1))
+    return _dark(np.ascontiguousarray(rgb), dark_red, dark_green, dim_green, dull)
+
+
+@kernel
+def _dark(rgb: np.ndarray, dark_red: int, dark_green: int, dim_green: int, dull: int) -> np.ndarray:
+    dark = np.empty(rgb.shape[:2], np.bool_)
+    for y in range(len(rgb)):
+        for x in range(rgb.shape[1]):
+            red, green, blue = np.int32(rgb[y, x, 0]), np.int32(rgb[y, x, 1]), np.int32(rgb[y, x, 2])
+            is_gray = red + blue - 2 * green < dull
+            dark[y, x] = (green < dim_green) & (is_gray | ((red < dark_red) & (green < dark_green)))
+    return dark
 
 
 def dark_runs(rgba: np.ndarray, exposure: Exposure) -> tuple[Runs, Runs]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from wsi_engine.imaging import background, pixels
 from wsi_engine.imaging.boxes import Box
-from wsi_engine.imaging.exposure import bright_pixels, standardize
+from wsi_engine.imaging.exposure import Exposure, bright_pixels, standardize
 from wsi_engine.imaging.frames import LatticeBox
 from wsi_engine.imaging.stains import Stain, bright_mask
 from wsi_engine.models.base import MPP, FeatureMaps, Features, Grid, Layout, hash_of
@@ -16,6 +16,7 @@ from wsi_engine.models.heads import GRID, LATTICE_STEP, TISSUE_GRID, head_probab
 from wsi_engine.models.network_parts import (
     CELL,
     PACKED,
+    STEM_STRIDE,
     STRIDE,
     GlandPart,
     GlandShape,
@@ -96,14 +97,12 @@ class NetworkModel:
         box = Box.of_shape(rgba.shape).grow(-self.layout.context)
         near = box.grow(background.REACH)
         if self.settings.exposure == "standard":
-            rgba = standardize(rgba, stain.exposure)
-            bright = bright_pixels(rgba, near)
+            packed, bright = _standard_input(rgba, near, stain.exposure)
         else:
-            bright = bright_mask(rgba, near, stain)
+            packed, bright = network_input(np.ascontiguousarray(pixels.as_words(rgba))), bright_mask(rgba, near, stain)
         foreground = background.foreground_mask(bright)
         rows = foreground.view(np.uint8).reshape(-1, CELL, box.width).sum(axis=1, dtype=np.uint8)
         tissue = rows.reshape(len(rows), -1, CELL).sum(axis=2, dtype=np.uint8, keepdims=True)
-        packed = network_input(np.ascontiguousarray(pixels.as_words(rgba)))
         del rgba, bright
         descriptors = self.glands.extract_features(packed)
         if self.judge:
@@ -113,3 +112,17 @@ class NetworkModel:
 
     def predict_probabilities(self, descriptors: FeatureMaps, points: LatticeBox) -> np.ndarray:
         return head_probabilities(self.head, self.settings, self.layout, descriptors, points)
+
+
+def _standard_input(rgba: np.ndarray, near: Box, exposure: Exposure) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `network_input` of the standard image, and the bright pixels of a box in it.
+
+    It is made strip by strip, which stays in the processor's cache.
+    """
+    packed = np.empty((*Box.of_shape(rgba.shape).cells(PACKED).shape, 4 * STEM_STRIDE**2), np.uint8)
+    bright = np.empty((len(rgba), near.width), bool)
+    for top in range(0, len(rgba), STRIDE):
+        strip = standardize(rgba[top : top + STRIDE], exposure)
+        packed[top // PACKED : (top + STRIDE) // PACKED] = network_input(pixels.as_words(strip))
+        bright[top : top + STRIDE] = bright_pixels(strip, near._replace(top=0, bottom=STRIDE))
+    return packed, bright[near.top : near.bottom]
