@@ -37,7 +37,7 @@ def test_cases_are_compared_with_a_table(lab, tmp_path, capsys):
 
 def test_a_workbooks_percentages_are_read_as_shown(tmp_path):
     book = openpyxl.Workbook()
-    for row in (["Case", "% tumor"], ["a", 0.07], ["b", 30]):
+    for row in (["Case", "% tumor"], ["a", 0.07], [None, "(%)"], ["b", "3E+01"], ["Total", 137]):
         book.active.append(row)
     book.active["B2"].number_format = "0%"
     book.save(tmp_path / "a.xlsx")

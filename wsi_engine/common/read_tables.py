@@ -16,7 +16,7 @@ from wsi_engine.common.errors import InputError
 LARGEST_TABLE_BYTES = 100 * 2**20  # unpacked
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
-TOTALS = "total", "totals", "sum", "count"
+TOTALS = "total", "totals", "sum", "count", "mean", "average", "median"
 
 Headings = Mapping[str, Sequence[str]]  # for each column, its possible headings; the first that is there counts
 Lines = Iterator[tuple[int, list[str]]]
@@ -142,7 +142,7 @@ def _table(
             for places in (columns, others)
         )
         given = [heading_key(own[column]) for column in required if column in own]
-        if not given or cells == headings or (len(given) < len(required) and given[0] in TOTALS):
+        if not given or cells == headings or (len(given) < len(required) and given[0] in (*TOTALS, "")):
             continue
         if lacking := [column for column in required if column not in own]:
             raise InputError(f"{path}, line {line}, has no {lacking[0]}. Fill it in, or delete the row.")

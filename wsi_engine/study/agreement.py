@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import fdtri
 
 from wsi_engine.common.errors import InputError
-from wsi_engine.common.read_tables import read_table, tidy
+from wsi_engine.common.read_tables import TOTALS, heading_key, read_table, tidy
 from wsi_engine.study.manifest import HEADINGS
 from wsi_engine.study.rows import CaseRow
 
@@ -71,10 +71,11 @@ def measure_agreement(cases: Sequence[CaseRow], table: Path) -> Agreement:
 def read_percentages(path: Path) -> dict[str, float]:
     """Return each case's percentage. Several rows of one case, as from several pathologists, are averaged."""
     rows = read_table(path, {"case": HEADINGS["case"], "percent": PERCENT_HEADINGS}, names=["case"]).rows
+    rows = [row for row in rows if heading_key(row.cells["case"]) not in TOTALS]
     readings: dict[str, list[float]] = defaultdict(list)
     spellings: dict[str, str] = {}
     for row in rows:
-        number = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) *%?", row.cells["percent"].replace(",", "."))
+        number = re.fullmatch(r"((?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?) *%?", row.cells["percent"].replace(",", "."))
         if not number or float(number[1]) > 100:
             raise InputError(
                 f"{path}, line {row.line}, has '{row.cells['percent']}' for a percentage. Write one number up to 100."
