@@ -169,7 +169,7 @@ def time_review(path, out, rejections):
         report(f"the next of {foci} foci", [seconds(key("n"), "status", with_tiles=True) for _ in range(min(foci, 12))])
         if rejections:
             report(
-                "the figure after rejecting", [seconds(key("x"), "figure", with_tiles=False) for _ in range(rejections)]
+                "the figure after rejecting", [seconds(key("x"), "saved", with_tiles=False) for _ in range(rejections)]
             )
         page.keyboard.press("0")
         corners = np.random.default_rng(0).uniform(-8000, 5000, (8, 2)) + view_of(page)[:2]
@@ -177,7 +177,7 @@ def time_review(path, out, rejections):
             lambda at=at, tool=tool: lasso(page, tool, *at, *at + 3000)
             for at, tool in zip(corners, "arae" * 2, strict=True)
         ]
-        report("the figure after a lasso", [seconds(loop, "figure", with_tiles=False) for loop in loops])
+        report("the figure after a lasso", [seconds(loop, "saved", with_tiles=False) for loop in loops])
         start = time.perf_counter()
         ask(server, "saved")
         print(f"the tables {time.perf_counter() - start:.1f} s later")
@@ -189,13 +189,15 @@ def time_review(path, out, rejections):
 
 
 TIMER = f"""([id, withTiles]) => {{
+    const element = document.getElementById(id); // #saved changes with the figure, and once more with the tables
     let start;
     for (const kind of ["keydown", "pointerup"]) addEventListener(kind, () => (start = performance.now()), true);
     window.took = new Promise((resolve, reject) => {{
         setTimeout(() => reject(new Error(`#${{id}} did not change`)), 30000);
         const finish = () => (!withTiles || ({LOADED})() ? resolve(performance.now() - start) : setTimeout(finish, 4));
-        const observer = new MutationObserver(() => requestAnimationFrame(finish));
-        observer.observe(document.getElementById(id), {{ childList: true }});
+        const isAnswer = () => start && element.textContent !== "Saved";
+        const observer = new MutationObserver(() => isAnswer() && requestAnimationFrame(finish));
+        observer.observe(element, {{ childList: true }});
     }});
 }}"""
 PARTS = {part.__name__: part for part in (speed, spot_checks, teaching)}

@@ -6,6 +6,7 @@ python -m benchmarks.speed ../shared/data/prostate --work scratch/ [--peer PYTHO
 import argparse
 import logging
 import shutil
+import sys
 import threading
 import time
 from collections import Counter
@@ -45,13 +46,16 @@ def time_runs(title, path, models=MODELS):
     costs, after = {}, bare_read_seconds(path)
     for model in models:
         out, before = fresh(f"{path.stem}-{model}"), after
-        costs[model] = seconds, gigabytes, _ = command_cost("run", path, "--out", out, "--model", model, "--workers", 2)
+        costs[model] = seconds, gigabytes, largest_mb = command_cost(
+            "run", path, "--out", out, "--model", model, "--workers", 2
+        )
         after = bare_read_seconds(path)
         stored = sum(file.stat().st_size for file in out.glob("measured/*/*.zarr/**/*") if file.is_file())
         geojson, bare = next(out.glob("measured/*/*.geojson")).stat().st_size, (before + after) / 2
         print(
             f"{title}, {model}: {seconds:.1f} s, {seconds / bare:.1f} × the bare read of {bare:.1f} s, "
-            f"{gigabytes:.2f} GB, zarr {stored / path.stat().st_size:.0%} of the slide, GeoJSON {geojson / 1e6:.1f} MB"
+            f"{gigabytes:.2f} GB and {largest_mb} MB in one process, "
+            f"zarr {stored / path.stat().st_size:.0%} of the slide, GeoJSON {geojson / 1e6:.1f} MB"
         )
     return costs
 
@@ -93,10 +97,20 @@ def small():
         ratios = (f"{model} {peer.seconds / cost.seconds:.1f} ×" for model, cost in costs.items())
         print(f"HistomicsTK: {peer.seconds:.1f} s. Faster than that:", *ratios)
     time_runs("40×, 24,800 × 24,800", slides.paved("forty", 24_800, 24_800, slides.cores, mpp=0.25))
-    time_runs("JPEG 2000, 15,360 × 15,360", slides.jpeg_2000(levels=3))
-    time_runs("the same without a pyramid", slides.jpeg_2000(levels=1), ["network"])
     time_runs("biopsy", slides.biopsy)
     time_runs("one tile", slides.paved("one", 1200, 1200))
+
+
+def formats():
+    time_runs("JPEG, 15,360 × 15,360", slides.paved("square", 15_360, 15_360), ["network"])
+    time_runs("the same in JPEG 2000", slides.jpeg_2000(levels=3), ["network"])
+    time_runs("and without a pyramid", slides.jpeg_2000(levels=1), ["network"])
+
+
+def first_run():
+    program = "env", f"NUMBA_CACHE_DIR={fresh('kernels').absolute()}", sys.executable, "-m", "wsi_engine"
+    first, second = (command_cost("run", slides.biopsy, "--out", fresh("first"), program=program) for _ in range(2))
+    print(f"compiling adds {first.seconds - second.seconds:.0f} s to the first run")
 
 
 def _task_seconds(stream):
@@ -155,8 +169,9 @@ def scheduling():
     private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
     with SubprocessCluster(n_workers=2, threads_per_worker=1, **private) as cluster, Client(cluster) as client:
         wsi_engine.run(slides.biopsy, fresh("warm"), client=client)
+        time.sleep(5)  # that run's tasks are released
         start = clocks()
-        time.sleep(5)
+        time.sleep(30)
         idle = (middle := clocks()) - start
         wsi_engine.run(full_size(), fresh("scheduling"), client=client)
         busy = clocks() - middle
@@ -199,7 +214,10 @@ def _plain_seconds(rgb):
     return time.perf_counter() - start
 
 
-PARTS = {part.__name__: part for part in (full, large, small, cohort, profile, scheduling, interfaces, whole_mount)}
+PARTS = {
+    part.__name__: part
+    for part in (full, large, small, formats, first_run, cohort, profile, scheduling, interfaces, whole_mount)
+}
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("data", type=Path)

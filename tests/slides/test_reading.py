@@ -2,13 +2,14 @@ import numpy as np
 import openslide
 import pytest
 import tifffile
+from imagecodecs import jpeg2k_encode
 
 from tests.support import shared
 from wsi_engine import SlideError
 from wsi_engine.imaging.boxes import Box
 from wsi_engine.slides.leica import leica_regions
 from wsi_engine.slides.slide import Slide
-from wsi_engine.slides.tiff_tiles import JpegTilePlane
+from wsi_engine.slides.tiff_tiles import JpegTilePlane, TiffTilePlane
 from wsi_engine.slides.view import Frame, View
 from wsi_engine.synthetic.scn_writer import Scan, write_scn
 
@@ -38,6 +39,23 @@ def test_direct_decoding_gives_openslides_pixels(two_regions, name):
         assert isinstance(direct.levels[0], JpegTilePlane)
         whole = direct.levels[0].extent
         assert np.array_equal(direct.levels[0].read(whole), reference.levels[0].read(whole))
+
+
+def test_jpeg_2000_is_decoded_directly_and_a_damaged_tile_fails(tissue, tmp_path):
+    rgb, path = tissue[500:980, 600:1080], tmp_path / "a.svs"
+    tiles = [jpeg2k_encode(rgb[tile.slices], 40, codecformat="j2k") for tile in Box.of_shape(rgb.shape).blocks(240)]
+    layout = {"shape": rgb.shape, "dtype": "uint8", "tile": (240, 240), "photometric": "rgb", "compression": 33005}
+
+    def level(tiles, *, direct=True):
+        tifffile.imwrite(path, iter(tiles), **layout, description="Aperio|MPP = 0.5", metadata=None)
+        return Slide(path, direct=direct).regions[0].levels[0]
+
+    whole = Box.of_shape(rgb.shape)
+    assert isinstance(level(tiles), TiffTilePlane)
+    assert np.array_equal(level(tiles).read(whole), level(tiles, direct=False).read(whole))
+    level([tiles[0][: len(tiles[0]) // 2], *tiles[1:]])
+    with pytest.raises(SlideError, match="cannot be read"):
+        View(Slide(path), Frame((1, 1), (0.5, 0.5))).read(whole)
 
 
 @pytest.mark.parametrize("direct", [True, False])

@@ -23,7 +23,14 @@ from wsi_engine.slides.leica import leica_regions
 from wsi_engine.slides.planes import ArrayPlane, OpenSlidePlane, Plane, Region, require_small_picture
 from wsi_engine.slides.tiff_levels import believed_extent, tagged_mpp
 from wsi_engine.slides.tiff_scenes import open_scenes
-from wsi_engine.slides.tiff_tiles import JpegTilePlane, TiffTilePlane, holds_jpeg_tiles, holds_rgb_tiles, page_extent
+from wsi_engine.slides.tiff_tiles import (
+    JpegTilePlane,
+    TiffTilePlane,
+    holds_jpeg_2000_tiles,
+    holds_jpeg_tiles,
+    holds_rgb_tiles,
+    page_extent,
+)
 
 FINEST_SCAN_MPP = 0.1  # an oil lens of 100× gives 0.11; a finer size in a file is a misplaced decimal point
 
@@ -153,10 +160,9 @@ class Slide:
         if len(pyramid) != len(region.levels):
             return region
         planes, is_direct = list(region.levels), False
-        if self.direct and all(map(holds_jpeg_tiles, pyramid)):
-            direct = [JpegTilePlane(self.path, page) for page in pyramid]
-            if is_direct := direct[0].is_mistagged or _same_pixels(direct[0], planes[0]):
-                planes = list(direct)
+        if self.direct and (direct := _direct_planes(self.path, pyramid)):
+            is_direct = direct[0].is_mistagged or _same_pixels(direct[0], planes[0])
+            planes = list(direct) if is_direct else planes
         believed = planes[:1]
         for plane, page in zip(planes[1:], pyramid[1:], strict=True):
             extent = believed_extent(pyramid[0], page)
@@ -185,11 +191,18 @@ class Slide:
         return fallback, fallback
 
 
-def _same_pixels(direct: JpegTilePlane, reference: Plane) -> bool:
+def _direct_planes(path: Path, pyramid: list[tifffile.TiffPage]) -> list[TiffTilePlane]:
+    """Return readers for levels that are decoded faster without OpenSlide, or none."""
+    if all(map(holds_jpeg_tiles, pyramid)):
+        return [JpegTilePlane(path, page) for page in pyramid]
+    return [TiffTilePlane(path, [page]) for page in pyramid] if all(map(holds_jpeg_2000_tiles, pyramid)) else []
+
+
+def _same_pixels(direct: TiffTilePlane, reference: Plane) -> bool:
     probe = direct.tile_box(*direct.busiest_tiles(1)[0]).clip(direct.extent)
     try:
         return direct.extent == reference.extent and np.array_equal(direct.read(probe), reference.read(probe))
-    except ValueError:
+    except (ValueError, RuntimeError):
         return False
 
 

@@ -31,6 +31,10 @@ def holds_jpeg_tiles(page: tifffile.TiffPage) -> bool:
     return holds_rgb_tiles(page) and page.compression == tifffile.COMPRESSION.JPEG
 
 
+def holds_jpeg_2000_tiles(page: tifffile.TiffPage) -> bool:
+    return holds_rgb_tiles(page) and page.compression == tifffile.COMPRESSION.APERIO_JP2000_RGB
+
+
 def page_extent(page: tifffile.TiffPage) -> Box:
     return Box(0, 0, page.imagewidth, page.imagelength)
 
@@ -53,6 +57,8 @@ def bits_in_use(samples: np.ndarray) -> int:
 
 class TiffTilePlane:
     """Any tiles that tifffile decodes. `pages` is one page of color, or one each of red, green and blue."""
+
+    is_mistagged = False
 
     def __init__(self, path: Path, pages: Sequence[tifffile.TiffPage], bits: int = 8) -> None:
         self.path, self.pages, self.bits = path, pages, bits
