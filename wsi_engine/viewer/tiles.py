@@ -16,7 +16,7 @@ from wsi_engine.slides.handles import SlideVersion
 from wsi_engine.slides.view import Frame
 from wsi_engine.vectors.raster import Rings
 
-SCAN_TILE, OVERLAY_TILE = 256, 512  # as in page/map.js; an overlay's tile costs less than its request
+SCAN_TILE, OVERLAY_TILE = 256, 512  # as in the page; an overlay's tile costs less than its request
 LINE = 2  # pixels; a line has a white edge of one more
 GREEN, WHITE, BLACK = (0, 200, 60), (255, 255, 255), (20, 20, 20)
 

@@ -1,11 +1,14 @@
 // The map, its scale bar and its overview. Zoom 0 shows one pixel of the scan as one of the screen.
 
 import { byId } from "./dom.js";
+import { fetchAhead, SCAN_TILE, ScanLayer } from "./scan-tiles.js";
 
 const ZOOMS = { minZoom: -12, maxZoom: 3 };
 const OPTIONS = { ...ZOOMS, crs: L.CRS.Simple, attributionControl: false, fadeAnimation: false };
 const UM_AT_1X = 10; // a pixel; a scan at 20× has 0.5
-const LONGEST_BAR = 130; // pixels
+const LONGEST_BAR = 130; // pixels, as are the next two
+const OVERLAY_TILE = 512;
+const PROMPT_HEIGHT = 60;
 
 export const map = L.map("map", { ...OPTIONS, zoomSnap: 0.25, preferCanvas: true }).setView([0, 0], 0);
 const overview = L.map("overview", { ...OPTIONS, zoomSnap: 0, zoomControl: false });
@@ -21,8 +24,8 @@ export function tileLayer(slide, name, options = {}) {
   const bounds = toBounds([0, 0, ...slide.scan.size]);
   const level = ({ z }) => -z;
   const template = `slides/${slide.key}/${name}/{level}/{x}/{y}?{version}`;
-  const tileSize = name === "scan" ? 256 : 512;
-  return L.tileLayer(template, { ...ZOOMS, maxNativeZoom: 0, bounds, level, tileSize, version: "", ...options });
+  const [Layer, tileSize] = name === "scan" ? [ScanLayer, SCAN_TILE] : [L.TileLayer, OVERLAY_TILE];
+  return new Layer(template, { ...ZOOMS, maxNativeZoom: 0, bounds, level, tileSize, version: "", ...options });
 }
 
 /** Show a slide's scan, or nothing. Until the next move, no tile is asked for. */
@@ -42,8 +45,17 @@ export function moveTo(box, mpp, margin = 0) {
   map.fitBounds(toBounds(box).pad(margin), {
     animate: false,
     maxZoom: Math.log2(2 * mpp),
-    paddingBottomRight: [0, 60],
+    paddingBottomRight: [0, PROMPT_HEIGHT],
   });
+}
+
+/** Get the shown scan ready for a later `moveTo`. */
+export function prepareMove(box, margin) {
+  if (!shown?.scan.hasScan) return;
+  const bounds = toBounds(box).pad(margin);
+  const zoom = Math.min(map.getBoundsZoom(bounds, false, [0, PROMPT_HEIGHT]), Math.log2(2 * shown.scan.mpp));
+  const [x, y] = toPoint(bounds.getCenter());
+  fetchAhead(shown, [x, y + PROMPT_HEIGHT / 2 / 2 ** zoom], zoom, map.getSize());
 }
 
 function showScale() {

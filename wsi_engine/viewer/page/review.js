@@ -2,10 +2,12 @@
 
 import { button, prompt, say } from "./dom.js";
 import { offerLassos } from "./lasso.js";
-import { map, moveTo, toLatLng } from "./map.js";
+import { map, moveTo, prepareMove, toLatLng } from "./map.js";
 import { awaitTables, get, inTurn, post } from "./server.js";
 import { openSlide, show, shown } from "./slides.js";
 
+const MARGIN = 0.2; // around a focus, of its size
+const PAUSE_MS = 400; // before the next focus is fetched, so that this one comes first
 const highlight = L.polygon([], { color: "#000", weight: 3, dashArray: "8 6", fill: false }).addTo(map);
 const changes = []; // what was changed in this tab, for undoing
 let misses = null; // of `missesCase`, once they are asked for
@@ -49,7 +51,7 @@ function describe() {
 
 async function visit(item) {
   current = item;
-  const move = (slide) => moveTo(item.box, slide.scan.mpp, 0.2);
+  const move = (slide) => moveTo(item.box, slide.scan.mpp, MARGIN);
   const outline = get(`slides/${item.slide}/outlines/${item.place}`);
   highlight.setLatLngs([]);
   if (item.slide === shown.slide.key && shown.slide.scan) move(shown.slide);
@@ -58,7 +60,9 @@ async function visit(item) {
   describe();
   highlight.setLatLngs((await outline).map(toLatLng));
   const next = queue()[position + 1];
-  if (next && next.slide !== item.slide) get(`slides/${next.slide}/outlines/${next.place}`).catch(() => {}); // opens it
+  if (next && next.slide !== item.slide)
+    get(`slides/${next.slide}/outlines/${next.place}`).catch(() => {}); // opens it
+  else if (next) setTimeout(() => isCurrent(item) && prepareMove(next.box, MARGIN), PAUSE_MS);
 }
 
 /** Go to the next item that is wanted. Misses are looked for only once the foci have run out. */
