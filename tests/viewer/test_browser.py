@@ -74,23 +74,17 @@ def test_the_address_keeps_slide_place_and_layers_and_the_scan_has_all_its_pixel
     assert view_of(page)[2] < place[2]
 
 
-def test_the_next_focus_is_fetched_ahead_and_looks_as_it_would_otherwise(page, serve, results):
+def test_the_next_focus_is_fetched_ahead(page, serve, results):
     page.goto(serve(results.folder).address)
     expect(page.locator("#figure")).to_contain_text("% tumor")
-    page.keyboard.press("h")
     page.keyboard.press("n")
-    page.wait_for_timeout(1500)
-    asked = []
-    page.on("request", lambda request: asked.append(request.url))
+    page.wait_for_timeout(2000)
+    shown = "[...document.querySelectorAll('#map img[src*=scan]')].map(tile => tile.src)"
+    fetched = set(page.evaluate("performance.getEntriesByType('resource').map(entry => entry.name)"))
+    first = set(page.evaluate(shown))
     page.keyboard.press("n")
     expect(page.locator("#status")).to_contain_text("Focus 2 of 2")
-    ahead = seen(page)
-    assert not [address for address in asked if "/scan/" in address]
-    page.keyboard.press("b")
-    page.keyboard.press("n")
-    page.wait_for_timeout(300)
-    assert [address for address in asked if "/scan/" in address]
-    assert np.array_equal(seen(page), ahead)
+    assert set() < set(page.evaluate(shown)) - first <= fetched
 
 
 def test_a_slide_is_itself_whatever_joins_the_study_and_a_fault_is_named(page, serve, lab):

@@ -1,7 +1,7 @@
 // The map, its scale bar and its overview. Zoom 0 shows one pixel of the scan as one of the screen.
 
 import { byId } from "./dom.js";
-import { fetchAhead, SCAN_TILE, ScanLayer } from "./scan-tiles.js";
+import { fetchAhead, SCAN_TILE } from "./scan-tiles.js";
 
 const ZOOMS = { minZoom: -12, maxZoom: 3 };
 const OPTIONS = { ...ZOOMS, crs: L.CRS.Simple, attributionControl: false, fadeAnimation: false };
@@ -24,8 +24,8 @@ export function tileLayer(slide, name, options = {}) {
   const bounds = toBounds([0, 0, ...slide.scan.size]);
   const level = ({ z }) => -z;
   const template = `slides/${slide.key}/${name}/{level}/{x}/{y}?{version}`;
-  const [Layer, tileSize] = name === "scan" ? [ScanLayer, SCAN_TILE] : [L.TileLayer, OVERLAY_TILE];
-  return new Layer(template, { ...ZOOMS, maxNativeZoom: 0, bounds, level, tileSize, version: "", ...options });
+  const tileSize = name === "scan" ? SCAN_TILE : OVERLAY_TILE;
+  return L.tileLayer(template, { ...ZOOMS, maxNativeZoom: 0, bounds, level, tileSize, version: "", ...options });
 }
 
 /** Show a slide's scan, or nothing. Until the next move, no tile is asked for. */
