@@ -189,13 +189,13 @@ def time_review(path, out, rejections):
 
 
 TIMER = f"""([id, withTiles]) => {{
-    const element = document.getElementById(id); // #saved changes with the figure, and once more with the tables
+    const element = document.getElementById(id); // #saved also changes before the figure does, and after
     let start;
     for (const kind of ["keydown", "pointerup"]) addEventListener(kind, () => (start = performance.now()), true);
     window.took = new Promise((resolve, reject) => {{
         setTimeout(() => reject(new Error(`#${{id}} did not change`)), 30000);
         const finish = () => (!withTiles || ({LOADED})() ? resolve(performance.now() - start) : setTimeout(finish, 4));
-        const isAnswer = () => start && element.textContent !== "Saved";
+        const isAnswer = () => start && !["Saving…", "Saved"].includes(element.textContent);
         const observer = new MutationObserver(() => isAnswer() && requestAnimationFrame(finish));
         observer.observe(element, {{ childList: true }});
     }});

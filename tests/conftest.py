@@ -1,6 +1,7 @@
 import logging
 import os
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client
@@ -10,6 +11,7 @@ import wsi_engine
 from wsi_engine.synthetic.tissue import draw_section, stain_labels
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads crawl when another test has the other core
+dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.system-monitor.gil.enabled": False})
 
 
 @pytest.fixture(autouse=True)

@@ -66,6 +66,7 @@ def test_two_tabs_cannot_overwrite_each_other(page, serve, lab):
     figure_is(page, 12.5)
     lasso(other, "r", 50, 50, 550, 550)
     expect(other.locator("#message")).to_contain_text("changed in another tab")
+    expect(other.locator("#saved")).to_have_text("Not saved")
     figure_is(other, 12.5)
     lasso(other, "r", 50, 50, 550, 550)
     figure_is(other, 4.5)

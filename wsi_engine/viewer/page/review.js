@@ -3,7 +3,7 @@
 import { button, prompt, say } from "./dom.js";
 import { offerLassos } from "./lasso.js";
 import { map, moveTo, prepareMove, toLatLng } from "./map.js";
-import { awaitTables, get, inTurn, post } from "./server.js";
+import { get, inTurn, post, saving } from "./server.js";
 import { openSlide, show, shown } from "./slides.js";
 
 const MARGIN = 0.2; // around a focus, of its size
@@ -84,7 +84,6 @@ async function edit(key, request) {
     throw error;
   }
   say(shown.slide.message);
-  awaitTables();
 }
 
 async function change(request) {
@@ -127,18 +126,18 @@ const buttons = [
   button(
     "Tumor",
     "y",
-    inTurn(() => answer("accept")),
+    saving(() => answer("accept")),
   ),
   button(
     "Not tumor",
     "x",
-    inTurn(() => answer("reject")),
+    saving(() => answer("reject")),
   ),
-  button("Undo", "u", inTurn(undo)),
+  button("Undo", "u", saving(undo)),
 ];
 
 export function offerReview() {
-  offerLassos(inTurn((action, lasso) => shown.slide.scan && change({ action, lasso })));
+  offerLassos(saving((action, lasso) => shown.slide.scan && change({ action, lasso })));
   addEventListener("slide", describe);
   addEventListener(
     "tables", // the patterns are worked out with them

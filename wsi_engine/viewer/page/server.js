@@ -4,6 +4,7 @@ import { byId, say } from "./dom.js";
 
 let pending = Promise.resolve();
 let changes = 0;
+let unsent = 0;
 
 async function ask(path, options) {
   const response = await fetch(path, options).catch(() => {
@@ -25,9 +26,30 @@ export function inTurn(action) {
   };
 }
 
-/** Say when the tables and pages have caught up with a change that is stored. */
-export async function awaitTables() {
-  const change = ++changes;
+/** Do as `inTurn` does with an action that changes the study. From the key on, the header says how far it is saved. */
+export function saving(action) {
+  const run = inTurn(async (...given) => {
+    try {
+      await action(...given);
+    } catch (error) {
+      byId("saved").textContent = "Not saved";
+      throw error;
+    } finally {
+      unsent--;
+    }
+    if (!unsent) awaitTables();
+  });
+  return (...given) => {
+    changes++;
+    unsent++;
+    byId("saved").textContent = "Saving…";
+    return run(...given);
+  };
+}
+
+/** Say when the tables and pages have caught up with the changes, which are stored. */
+async function awaitTables() {
+  const change = changes;
   byId("saved").textContent = "Saved. Updating the tables…";
   try {
     let state = {};

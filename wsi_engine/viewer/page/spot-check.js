@@ -3,7 +3,7 @@
 import { button, byId, prompt } from "./dom.js";
 import { chooseTool } from "./lasso.js";
 import { map, toLatLng } from "./map.js";
-import { awaitTables, inTurn, post } from "./server.js";
+import { inTurn, post, saving } from "./server.js";
 import { openSlide, shown } from "./slides.js";
 
 const SHOWN_UM = 1; // a pixel, which is 10×
@@ -47,7 +47,6 @@ async function answer(isTumor) {
   if (!(shown.isBlind && (check.points.length || isTumor === null))) return;
   try {
     check = await post(`spot-checks/${check.name}`, { answered: check.answered, is_tumor: isTumor });
-    awaitTables();
   } catch (error) {
     if (error.isConflict) check = await post("spot-checks", scope);
     throw error;
@@ -65,7 +64,7 @@ const buttons = [
     button(
       label,
       key,
-      inTurn(() => answer(isTumor)),
+      saving(() => answer(isTumor)),
     ),
   ),
   button(
