@@ -77,14 +77,20 @@ def test_the_address_keeps_slide_place_and_layers_and_the_scan_has_all_its_pixel
 def test_the_next_focus_is_fetched_ahead(page, serve, results):
     page.goto(serve(results.folder).address)
     expect(page.locator("#figure")).to_contain_text("% tumor")
+    shown, fetched = "[...document.querySelectorAll('#map img[src*=scan]')].map(tile => tile.src)", set()
+    page.on("request", lambda request: fetched.add(request.url))
     page.keyboard.press("n")
-    page.wait_for_timeout(2000)
-    shown = "[...document.querySelectorAll('#map img[src*=scan]')].map(tile => tile.src)"
-    fetched = set(page.evaluate("performance.getEntriesByType('resource').map(entry => entry.name)"))
+    expect(page.locator("#status")).to_contain_text("Focus 1 of 2")
     first = set(page.evaluate(shown))
+    for _ in range(100):
+        page.wait_for_timeout(200)
+        if any("/scan/" in address for address in fetched - first):
+            break
+    page.wait_for_timeout(500)
+    ahead = set(fetched)
     page.keyboard.press("n")
     expect(page.locator("#status")).to_contain_text("Focus 2 of 2")
-    assert set() < set(page.evaluate(shown)) - first <= fetched
+    assert set() < set(page.evaluate(shown)) - first <= ahead
 
 
 def test_a_slide_is_itself_whatever_joins_the_study_and_a_fault_is_named(page, serve, lab):
