@@ -33,6 +33,7 @@ from wsi_engine.vectors.geojson import (
 from wsi_engine.vectors.outlines import NO_POLYGONS, Polygons
 
 SMALLEST_GLAND_UM2 = 100.0  # two nuclei; smaller glands and holes stay in the labels but get no outline
+PORTION_POINTS = 500_000  # polygons are finished about so many at a time, since that copies them several times
 
 
 class BlockOutlines(NamedTuple):
@@ -91,8 +92,14 @@ def stitch_class(
         labels, tissue = workspace.store.coarse_maps()
         mpp = workspace.outline_frame.mean_mpp
         polygons = tumor_foci(rule, polygons, labels=labels, tissue=tissue, shrink=LEVEL_FACTOR, mpp=mpp)
-    encoded, annotations, _ = _finish(workspace, polygons, kind, "stitched")
-    encoded += [name for part in parts for name in part.encoded]
+    portions = np.cumsum(shapely.get_num_coordinates(polygons)) // PORTION_POINTS
+    finished = [
+        _finish(workspace, polygons[portions == each], kind, f"stitched-{each}") for each in np.unique(portions)
+    ]
+    encoded = [
+        name for names in (*(each.encoded for each in finished), *(each.encoded for each in parts)) for name in names
+    ]
+    annotations = np.concatenate([NO_POLYGONS, *(each.annotations for each in finished)])
     workspace.files.vouch_for(encoded)
     return ClassOutlines(encoded, annotations)
 

@@ -85,8 +85,26 @@ def stitch(pieces: Sequence[Polygons]) -> Polygons:
     """Join the pieces of all blocks into whole polygons. Their holes touch no seam, so they sit out the union."""
     rings, owners = shapely.get_rings(np.concatenate([NO_POLYGONS, *pieces]), return_index=True)
     is_hole = np.diff(owners, prepend=-1) == 0
-    joined = shapely.get_parts(shapely.coverage_union_all(shapely.polygons(rings[~is_hole])))
-    return with_holes(joined, rings[is_hole])
+    shells = rings[~is_hole]
+    joined = [shapely.coverage_union_all(shapely.polygons(shells[group])) for group in _meeting_groups(shells)]
+    return with_holes(shapely.get_parts(np.array(joined, object)), rings[is_hole])
+
+
+def _meeting_groups(shells: np.ndarray) -> list[np.ndarray]:
+    """Group the indices of pieces that share points on a seam. One union of all would need several times the memory."""
+    if not len(shells):
+        return []
+    from scipy.sparse import csgraph, csr_array
+
+    on_seams = []
+    for shell in shells:
+        points = shapely.get_coordinates(shell)
+        on_seams.append(points[(points[:, None] == np.reshape(shell.bounds, (2, 2))).any(axis=(1, 2))])
+    owners = np.repeat(np.arange(len(shells)), list(map(len, on_seams)))
+    _, places = np.unique(np.concatenate(on_seams) @ (1, 1j), return_inverse=True)
+    holds = csr_array((np.ones(len(owners)), (owners, places)))
+    groups = csgraph.connected_components(holds @ holds.T, directed=False)[1]
+    return np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
 
 
 def with_holes(polygons: Polygons, rings: np.ndarray) -> Polygons:
