@@ -48,5 +48,5 @@ def tumor_percent(client, tmp_path_factory):
 def test_stain_density_and_lamp_hardly_move_the_tumor_percentage(tumor_percent):
     original = tumor_percent()
     assert 15 < original < 30
-    for name in ("density 0.25", "density 1.8", "glass 175", "yellow cast", "pink cast"):  # the benchmark has all
-        assert tumor_percent(**EXPOSURES[name]) == pytest.approx(original, abs=2), name
+    for name, change in EXPOSURES.items():
+        assert tumor_percent(**change) == pytest.approx(original, abs=2), name

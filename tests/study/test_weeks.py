@@ -204,7 +204,7 @@ class Weeks(RuleBasedStateMachine):
 
 def test_no_sequence_of_ordinary_work_gives_a_wrong_figure(client):
     limits = settings(
-        max_examples=int(os.environ.get("HYPOTHESIS_WEEKS", 5)),
+        max_examples=int(os.environ.get("HYPOTHESIS_WEEKS", 8)),
         stateful_step_count=25,
         derandomize=True,
         deadline=None,
