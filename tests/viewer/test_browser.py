@@ -77,7 +77,8 @@ def test_the_address_keeps_slide_place_and_layers_and_the_scan_has_all_its_pixel
 def test_the_next_focus_is_fetched_ahead(page, serve, results):
     page.goto(serve(results.folder).address)
     expect(page.locator("#figure")).to_contain_text("% tumor")
-    shown, fetched = "[...document.querySelectorAll('#map img[src*=scan]')].map(tile => tile.src)", set()
+    shown = "[...document.querySelectorAll('#map img[src*=scan]')].map(tile => tile.src)"
+    fetched = set()
     page.on("request", lambda request: fetched.add(request.url))
     page.keyboard.press("n")
     expect(page.locator("#status")).to_contain_text("Focus 1 of 2")

@@ -96,10 +96,9 @@ def stitch_class(
     finished = [
         _finish(workspace, polygons[portions == each], kind, f"stitched-{each}") for each in np.unique(portions)
     ]
-    encoded = [
-        name for names in (*(each.encoded for each in finished), *(each.encoded for each in parts)) for name in names
-    ]
-    annotations = np.concatenate([NO_POLYGONS, *(each.annotations for each in finished)])
+    encoded = [name for portion in finished for name in portion.encoded]
+    encoded += [name for part in parts for name in part.encoded]
+    annotations = np.concatenate([NO_POLYGONS, *(portion.annotations for portion in finished)])
     workspace.files.vouch_for(encoded)
     return ClassOutlines(encoded, annotations)
 
